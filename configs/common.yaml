@@ -12,6 +12,9 @@ model:
   attention_dropout: ${.dropout}
   freeze_words: false         # keep the word embeddings as init has them
   temperature: 0.05           # the embeddings' cosine is divided by this
+  fusion: null                # joint, or concat for the Kiela-Bottou baseline; null is as init has it, or else joint
+  concat_alpha: null          # the text's weight in the concatenation; null is as init has it, or else 0.5
+  concat_pooling: null        # of the regions, mean or max; null is as init has it, or else mean
 
 data:
   root: ???                   # the folder that `m3p prepare` wrote
@@ -37,8 +40,8 @@ data:
 
 objectives:
   xmlm: {enabled: true, weight: 1.0}
-  mc_mlm: {enabled: true, weight: 1.0}
-  mc_mrm: {enabled: true, weight: 1.0}
+  mc_mlm: {enabled: "${differs:${model.fusion},concat}", weight: 1.0}    # these two predict one modality from the
+  mc_mrm: {enabled: "${differs:${model.fusion},concat}", weight: 1.0}    # other, which only a joint encoder can
   mc_vlm: {enabled: true, weight: 1.0}
   contrastive: {enabled: true, weight: 1.0}    # not in the paper
 

@@ -1,6 +1,7 @@
 """Hydra overrides in, checked settings out."""
 
 import difflib
+import operator
 import re
 from collections.abc import Sequence
 from importlib.resources import files
@@ -17,6 +18,8 @@ from m3p.records import describe
 from m3p.settings import Settings, flatten
 
 PATH_KEYS = ("run_dir", "data.root", "model.init")
+
+OmegaConf.register_new_resolver("differs", operator.ne)
 
 
 def _for_hydra(override: str, verb: str) -> str:

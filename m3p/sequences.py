@@ -5,14 +5,19 @@ Two sequences, a line of text and a caption with an image of two regions:
     tokens   <s> a </s> <s> b </s>     regions  r q
     order    0 1 2 | 6 4 5 7 8 9       rows of [*tokens, CLS, IMG, *regions]: <s> a </s> | CLS b </s> IMG r q
     runs     [(1, 3), (1, 6)]          one sequence of length 3, then one of length 6
+    words    [3, 3]                    how much of each is text
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass, replace
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+Runs = list[tuple[int, int]]  # (count, length)
 
 
 @dataclass
@@ -28,7 +33,26 @@ class Sequences:
     visible: Tensor  # [regions]: false where the feature is zeroed
 
     order: Tensor
-    runs: list[tuple[int, int]]
+    # These stay on the host, so that laying out a pass never waits for the device.
+    runs: Runs
+    words: np.ndarray  # [sequences]
+
+    def extents(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each sequence's first row, its number of tokens and its number of regions."""
+        counts, lengths = np.array(self.runs, np.int64).reshape(-1, 2).T
+        lengths = lengths.repeat(counts)
+        return lengths.cumsum() - lengths, self.words, np.maximum(lengths - self.words - 1, 0)
+
+
+def runs_of(lengths: np.ndarray) -> Runs:
+    return [(len(list(run)), length) for length, run in groupby(lengths.tolist())]
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+    """All rows of these spans, and for each row which of them it is in."""
+    owners = np.arange(len(lengths)).repeat(lengths)
+    rows = np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]
+    return torch.from_numpy(rows).to(device, non_blocking=True), torch.from_numpy(owners).to(device, non_blocking=True)
 
 
 def map_tensors(tree: Any, change: Callable[[Tensor], Tensor]) -> Any:

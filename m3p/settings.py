@@ -59,8 +59,13 @@ class Model:
     attention_dropout: BelowOne
     freeze_words: bool
     temperature: PositiveFloat
+    fusion: Literal["joint", "concat"] | None
+    concat_alpha: Annotated[float, Field(gt=0, lt=1)] | None
+    concat_pooling: Literal["mean", "max"] | None
 
     def __post_init__(self) -> None:
+        if (self.concat_alpha or self.concat_pooling) and self.fusion != "concat":
+            raise ValueError("model.concat_alpha and model.concat_pooling need model.fusion=concat")
         if self.init is not None:
             if self.width or self.heads:
                 raise ValueError("model.width and model.heads come from model.init; set them with model=scratch")

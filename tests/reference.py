@@ -1,5 +1,6 @@
 """M3P written the plain way: padded batches, torch's own transformer layer, and every logit."""
 
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -52,45 +53,54 @@ def unpack(sequences):
     return shown
 
 
-def padded_losses(model, batch):
-    """The mean loss of each objective."""
-    config, p = model.config, dict(model.named_parameters(remove_duplicate=False))
+def _linear(model, x, name):
+    layer = model.get_submodule(name)
+    return F.linear(x, layer.weight, layer.bias)
 
-    def linear(x, name):
-        return F.linear(x, p[f"{name}.weight"], p.get(f"{name}.bias"))
 
-    def norm(x, name):
-        return F.layer_norm(x, [config.width], p[f"{name}.weight"], p[f"{name}.bias"], config.norm_eps)
+def _norm(model, x, name):
+    layer = model.get_submodule(name)
+    return F.layer_norm(x, [model.config.width], layer.weight, layer.bias, model.config.norm_eps)
 
-    def transform(x, head):
-        return norm(F.gelu(linear(x, f"{head}.transform.dense")), f"{head}.transform.norm")
 
-    def embed(shown):
-        text = p["embeddings.text.words.weight"][shown.tokens] + p["embeddings.text.languages.weight"][shown.languages]
-        text = norm(text + p["embeddings.text.positions.weight"][: len(text)], "embeddings.text.norm")
-        if not len(shown.boxes):
-            return text
-        standard = (shown.features - p["embeddings.regions.mean"]) / p["embeddings.regions.spread"]
-        regions = linear(standard * shown.visible[:, None], "embeddings.regions.features")
-        regions = regions + linear(shown.boxes, "embeddings.regions.boxes")
-        cls, img = norm(p["embeddings.regions.markers"], "embeddings.regions.norm").split(1)
-        return torch.cat([cls[: len(text)], text[1:], img, norm(regions, "embeddings.regions.norm")])
+def embed_plainly(model, shown):
+    p, linear, norm = dict(model.named_parameters()), partial(_linear, model), partial(_norm, model)
+    text = p["embeddings.text.words.weight"][shown.tokens] + p["embeddings.text.languages.weight"][shown.languages]
+    text = norm(text + p["embeddings.text.positions.weight"][: len(text)], "embeddings.text.norm")
+    if not len(shown.boxes):
+        return text
+    standard = (shown.features - p["embeddings.regions.mean"]) / p["embeddings.regions.spread"]
+    regions = linear(standard * shown.visible[:, None], "embeddings.regions.features")
+    regions = regions + linear(shown.boxes, "embeddings.regions.boxes")
+    cls, img = norm(p["embeddings.regions.markers"], "embeddings.regions.norm").split(1)
+    return torch.cat([cls[: len(text)], text[1:], img, norm(regions, "embeddings.regions.norm")])
 
-    embedded = [embed(shown) for shown in unpack(batch.sequences)]
-    hidden = pad_sequence(embedded, batch_first=True)
+
+def encode_plainly(model, embedded):
+    """The final states of these sequences, end to end."""
+    config, hidden = model.config, pad_sequence(embedded, batch_first=True)
     padding = torch.arange(hidden.shape[1]) >= torch.tensor([len(each) for each in embedded])[:, None]
     layer = nn.TransformerEncoderLayer(
         config.width, config.heads, config.feed_forward, 0.0, "gelu", config.norm_eps, batch_first=True
     )
     for number in range(config.layers):
         weights = {
-            theirs + kind: p[f"encoder.layers.{number}.{ours}{kind}"]
+            theirs + kind: model.get_parameter(f"encoder.layers.{number}.{ours}{kind}")
             for ours, theirs in TORCH_NAMES.items()
             for kind in ("weight", "bias")
         }
         hidden = torch.func.functional_call(layer, weights, hidden, {"src_key_padding_mask": padding}, strict=True)
-    hidden = hidden[~padding]
+    return hidden[~padding]
 
+
+def padded_losses(model, batch):
+    """The mean loss of each objective."""
+    config, linear = model.config, partial(_linear, model)
+
+    def transform(x, head):
+        return _norm(model, F.gelu(linear(x, f"{head}.transform.dense")), f"{head}.transform.norm")
+
+    hidden = encode_plainly(model, [embed_plainly(model, shown) for shown in unpack(batch.sequences)])
     losses = {}
     for name, wanted in batch.predictions.items():
         if name == "contrastive":

@@ -1,6 +1,5 @@
 """Laying sequences end to end for the model."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, Self
@@ -10,7 +9,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from m3p.data.samples import Regions
-from m3p.sequences import Sequences
+from m3p.sequences import Sequences, runs_of, spans
 
 
 class View(NamedTuple):
@@ -53,8 +52,7 @@ class Packed(NamedTuple):
 
     def pooling(self, views: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
         """All rows of these views, and for each row which of them it is in."""
-        rows = join(self.starts[view] + np.arange(self.lengths[view]) for view in views)
-        return rows, torch.from_numpy(np.arange(len(views)).repeat(self.lengths[list(views)]))
+        return spans(self.starts[list(views)], self.lengths[list(views)])
 
 
 def join(arrays: Iterable[np.ndarray], dtype: DTypeLike = np.int64) -> torch.Tensor:
@@ -91,6 +89,7 @@ def pack(views: Sequence[View], gallery: Gallery) -> Packed:
         regions=join(regions),
         visible=join(visible, bool),
         order=join(part for view in by_length for part in rows[view]),
-        runs=[(count, length) for length, count in sorted(Counter(lengths.tolist()).items())],
+        runs=runs_of(lengths[by_length]),
+        words=np.array(token_counts, np.int64)[by_length],
     )
     return Packed(sequences, starts, lengths)

@@ -1,6 +1,5 @@
 """Self-attention over sequences that lie end to end. Nothing else in the model knows where one ends."""
 
-from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,8 +8,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from m3p.model.dropout import draw_kept
-
-Runs = Sequence[tuple[int, int]]
+from m3p.sequences import Runs
 
 
 class Layout:

@@ -1,13 +1,21 @@
 """The network's shape: `config.json` of a checkpoint or an exported model."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from m3p.errors import UserError
 from m3p.extractor import PRECOMPUTED, ExtractorInfo
 
 # What a model takes over from the one it starts from.
 SHAPE = ("vocabulary", "positions", "layers", "width", "heads", "feed_forward", "norm_eps", "tied_words")
+
+Pooling = Literal["mean", "max"]
+
+
+@dataclass(frozen=True)
+class Concat:
+    alpha: float = 0.5  # the text's weight; the image has the rest
+    pooling: Pooling = "mean"  # of the regions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,7 @@ class ModelConfig:
     feed_forward: int
     norm_eps: float
     tied_words: bool
+    concat: Concat | None = None  # without it, text and regions go through the encoder together
 
     dropout: float
     attention_dropout: float

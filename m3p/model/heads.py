@@ -1,5 +1,7 @@
 """The heads. Each sees only the positions that it predicts, and those that train return a loss for each."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, gelu, linear, mse_loss, normalize
@@ -7,6 +9,7 @@ from torch.nn.functional import cross_entropy, gelu, linear, mse_loss, normalize
 from m3p.extractor import ExtractorInfo
 from m3p.model.config import ModelConfig
 from m3p.model.embeddings import random_table
+from m3p.model.fusion import pool
 from m3p.model.vocabulary_loss import vocabulary_loss
 
 
@@ -58,13 +61,24 @@ class RegionHead(nn.Module):
 class MatchHead(nn.Linear):
     """For MC-VLM: the logit that caption and image match."""
 
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config.width, 1)
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
 
     def forward(self, input: Tensor) -> Tensor:
         # In fp32, as bf16 has so few values that retrieval scores would tie.
         with torch.autocast(input.device.type, enabled=False):
             return (input.float() * self.weight.float()).sum(1) + self.bias.float()
+
+
+class DeepMatchHead(nn.Module):
+    """The same after a hidden layer. Without one, a concatenation's halves would each add a score of their own."""
+
+    def __init__(self, width: int, hidden_width: int, activation: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.hidden, self.activation, self.logit = nn.Linear(width, hidden_width), activation, MatchHead(hidden_width)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.logit(self.activation(self.hidden(input)))
 
 
 class EmbeddingHead(nn.Module):
@@ -80,7 +94,5 @@ class EmbeddingHead(nn.Module):
 
     def forward(self, hidden: Tensor, owners: Tensor, captions: int, images: int) -> Tensor:
         """`owners` says which embedding each row is part of. The captions' come first."""
-        sums = hidden.new_zeros(captions + images, hidden.shape[1], dtype=torch.float32)
-        sizes = sums.new_zeros(len(sums)).index_add(0, owners, sums.new_ones(len(owners)))
-        means = (sums.index_add(0, owners, hidden.float()) / sizes[:, None]).to(hidden.dtype)
+        means = pool(hidden, owners, captions + images, "mean").to(hidden.dtype)
         return normalize(torch.cat([self.captions(means[:captions]), self.images(means[captions:])]).float())

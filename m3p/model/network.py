@@ -1,12 +1,14 @@
 """The whole network."""
 
 from torch import Tensor, nn
+from torch.nn.functional import gelu
 
 from m3p.model.attention import Layout
+from m3p.model.concat import Concatenation
 from m3p.model.config import ModelConfig
 from m3p.model.embeddings import Embeddings
 from m3p.model.encoder import Encoder
-from m3p.model.heads import EmbeddingHead, MatchHead, RegionHead, WordHead
+from m3p.model.heads import DeepMatchHead, EmbeddingHead, MatchHead, RegionHead, WordHead
 from m3p.sequences import Sequences
 
 
@@ -16,16 +18,26 @@ class M3P(nn.Module):
         self.config = config
         self.embeddings = Embeddings(config)
         self.encoder = Encoder(config)
+        self.concatenation = Concatenation(config.concat, config.width) if config.concat else None
         if {"xmlm", "mc_mlm"} & set(config.objectives):
             self.word_head = WordHead(config, self.embeddings.text.words)
         if "mc_mrm" in config.objectives and config.extractor:
             self.region_head = RegionHead(config, config.extractor)
         if "mc_vlm" in config.objectives:
-            self.match_head = MatchHead(config)
+            self.match_head = _match_head(config)
         if "contrastive" in config.objectives:
             self.embedding_head = EmbeddingHead(config)
 
     def forward(self, inputs: Sequences, rows: Tensor | None = None) -> Tensor:
         """The final hidden states at `rows` of the packed sequences, or at all of them."""
         hidden = self.embeddings(inputs)
-        return self.encoder(hidden, Layout(inputs.runs, hidden.device), rows)
+        if self.concatenation is None:
+            return self.encoder(hidden, Layout(inputs.runs, hidden.device), rows)
+        hidden = self.concatenation(hidden, inputs, self.encoder)
+        return hidden if rows is None else hidden.index_select(0, rows)
+
+
+def _match_head(config: ModelConfig) -> nn.Module:
+    if config.concat:
+        return DeepMatchHead(config.width, config.feed_forward, gelu)
+    return MatchHead(config.width)

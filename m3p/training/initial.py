@@ -1,5 +1,7 @@
 """The model that a new run starts with."""
 
+import logging
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,11 +9,13 @@ import torch
 from m3p.data.corpus import Corpus
 from m3p.errors import UserError
 from m3p.model.bert import BertCheckpoint
-from m3p.model.config import ModelConfig
+from m3p.model.config import Concat, ModelConfig
 from m3p.model.network import M3P
 from m3p.model.starting import ExportedModel, is_ours
 from m3p.settings import Settings
 from m3p.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 def initial_model(settings: Settings, corpus: Corpus) -> tuple[M3P, Tokenizer]:
@@ -19,17 +23,19 @@ def initial_model(settings: Settings, corpus: Corpus) -> tuple[M3P, Tokenizer]:
     longest = max(data.max_caption_tokens, data.max_text_tokens if settings.objectives.xmlm.enabled else 0)
     languages, caption_language = corpus.languages, corpus.caption_language
     source: ExportedModel | BertCheckpoint | None = None
+    earlier: ModelConfig | None = None
     if chosen.init is None:
         tokenizer = corpus.dataset.tokenizer()
     elif is_ours(chosen.init):
         source = ExportedModel(chosen.init, chosen.layers)
-        tokenizer, caption_language = source.tokenizer, source.config.caption_language
-        languages = list(dict.fromkeys([*source.config.languages, *languages]))
+        tokenizer, earlier = source.tokenizer, source.config
+        languages, caption_language = list(dict.fromkeys([*earlier.languages, *languages])), earlier.caption_language
     else:
         source, tokenizer = BertCheckpoint(chosen.init, chosen.layers), Tokenizer.from_transformers(chosen.init)
 
     config = ModelConfig(
         **source.shape() if source else _scratch_shape(settings, tokenizer.size, longest),
+        concat=_concat(settings, earlier.concat if earlier else None),
         dropout=chosen.dropout,
         attention_dropout=chosen.attention_dropout,
         temperature=chosen.temperature,
@@ -53,6 +59,20 @@ def initial_model(settings: Settings, corpus: Corpus) -> tuple[M3P, Tokenizer]:
     if source:
         source.copy_into(model)
     return model, tokenizer
+
+
+def _concat(settings: Settings, inherited: Concat | None) -> Concat | None:
+    chosen, objectives = settings.model, settings.objectives.weights
+    if chosen.fusion == "joint" or not (chosen.fusion or inherited):
+        return None
+    for name in (name for name in ("mc_mlm", "mc_mrm") if name in objectives):
+        raise UserError(f"With model.fusion=concat, words never see regions. Set objectives.{name}.enabled=false.")
+    if "mc_vlm" not in objectives:
+        raise UserError("model.fusion=concat is a kind of matching head, so it needs objectives.mc_vlm.enabled=true.")
+    log.info("The concatenation baseline trains with %s.", ", ".join(objectives))
+    given = {"alpha": chosen.concat_alpha, "pooling": chosen.concat_pooling}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value}
+    return replace(inherited or Concat(), **changes)
 
 
 def _scratch_shape(settings: Settings, vocabulary: int, positions: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from m3p.cluster.world import World
 from m3p.data.draft import Batch
 from m3p.model.config import ModelConfig
+from m3p.sequences import runs_of
 
 
 def useful_flops(batch: Batch, config: ModelConfig, words_frozen: bool) -> float:
@@ -15,11 +16,13 @@ def useful_flops(batch: Batch, config: ModelConfig, words_frozen: bool) -> float
     width, sequences = config.width, batch.sequences
     predicted = {name: len(each.rows) for name, each in batch.predictions.items()}
     words = predicted.get("xmlm", 0) + predicted.get("mc_mlm", 0)
-    tokens = len(sequences.order)
-    finished = tokens * (config.layers - 1) + sum(predicted.values())  # the last layer finishes only what is read
+    runs = runs_of(sequences.words) if config.concat else sequences.runs
+    tokens = sum(count * length for count, length in runs)
+    # A joint model's last layer finishes only what is read.
+    finished = tokens * (config.layers - 1) + (tokens if config.concat else sum(predicted.values()))
 
     trained = tokens * config.layers * 3 * width * width + finished * width * (width + 2 * config.feed_forward)
-    trained += config.layers * 2 * width * sum(count * length**2 for count, length in sequences.runs)
+    trained += config.layers * 2 * width * sum(count * length**2 for count, length in runs)
     trained += words * width * width
     if config.extractor:
         outputs = width + config.extractor.feature_dim + config.extractor.num_classes

@@ -1,0 +1,36 @@
+"""`model.fusion=concat`: text and regions meet only after the encoder, which reads the text alone."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from m3p.model.attention import Layout
+from m3p.model.config import Concat
+from m3p.model.encoder import Encoder
+from m3p.model.fusion import fuse, pool
+from m3p.sequences import Sequences, runs_of, spans
+
+
+class Concatenation(nn.Module):
+    def __init__(self, config: Concat, width: int) -> None:
+        super().__init__()
+        self.config = config
+        self.text, self.regions = nn.Linear(width, width // 2), nn.Linear(width, width - width // 2)
+
+    def forward(self, hidden: Tensor, inputs: Sequences, encoder: Encoder) -> Tensor:
+        """Text rows are encoded, regions stay as embedded, and a pair's [CLS] row becomes its fused vector."""
+        starts, words, regions = inputs.extents()
+        texts = np.argsort(words, kind="stable")[np.count_nonzero(words == 0) :]
+        rows, _ = spans(starts[texts], words[texts], hidden.device)
+        encoded = encoder(hidden.index_select(0, rows), Layout(runs_of(words[texts]), hidden.device))
+        hidden = hidden.index_copy(0, rows, encoded)
+
+        starts, words, regions = (each[(words > 0) & (regions > 0)] for each in (starts, words, regions))
+        pooled = []
+        for first, count, how in ((starts, words, "mean"), (starts + words + 1, regions, self.config.pooling)):
+            rows, owners = spans(first, count, hidden.device)
+            pooled.append(pool(hidden.index_select(0, rows), owners, len(starts), how).to(hidden.dtype))
+        parts = self.text(pooled[0]).float(), self.regions(pooled[1]).float()
+        # Back to the scale of a hidden state, which the head's starting weights assume.
+        fused = fuse(parts, (self.config.alpha, 1 - self.config.alpha)) * hidden.shape[1] ** 0.5
+        return hidden.index_copy(0, torch.from_numpy(starts).to(hidden.device), fused.to(hidden.dtype))
