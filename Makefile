@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DETECTRON2 := .venv-detectron2
 
-.PHONY: install demo test test-real test-cluster test-package test-detectron2 test-gpu gpu lint
+.PHONY: install demo test test-real test-cluster test-package test-detectron2 test-browser test-gpu gpu lint
 
 install: $(INSTALLED)
 
@@ -20,7 +20,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest
 
 # The markers in pyproject.toml say what each of these needs.
-test-real test-cluster test-package test-gpu: test-%: $(INSTALLED)
+test-real test-cluster test-package test-browser test-gpu: test-%: $(INSTALLED)
 	$(BIN)/pytest -m $*
 
 $(DETECTRON2)/.installed: pyproject.toml

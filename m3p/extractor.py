@@ -16,3 +16,8 @@ class ExtractorInfo:
     def __str__(self) -> str:
         options = "".join(f"{key}={value}, " for key, value in self.options.items())
         return f"{self.detector} ({options}{self.feature_dim} features, {self.num_classes} classes)"
+
+
+def unnamed_dump(feature_dim: int) -> ExtractorInfo:
+    """Stands for any dump of this width, in a model whose checkpoint does not say which it was trained on."""
+    return ExtractorInfo(detector=PRECOMPUTED, options={}, feature_dim=feature_dim, num_classes=0)

@@ -69,6 +69,11 @@ def has_content(folder: Path) -> bool:
     return any(not path.name.startswith(".") for path in folder.iterdir())
 
 
+def refuse_taken(out: Path) -> None:
+    if has_content(out):
+        raise UserError(f"{out} already exists. Choose another place, or remove it.")
+
+
 @contextmanager
 def locked(path: Path, busy: str) -> Iterator[None]:
     """Hold an exclusive lock, or fail with the message `busy`.

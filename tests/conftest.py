@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from m3p.demo.pipeline import make_data
-from m3p.training.run import find_checkpoint
+from m3p.training.export import export_model
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -44,7 +44,7 @@ def plain_run(data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def exported(plain_run, tmp_path_factory):
     model = tmp_path_factory.mktemp("exported") / "model"
-    find_checkpoint(plain_run, None).export(model)
+    export_model(plain_run, model)
     return model
 
 
@@ -53,3 +53,18 @@ def real_data():
     folder = Path(os.environ.get("M3P_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
     assert folder.is_dir(), "Set M3P_TEST_DATA; docs/architecture.md says what the folder holds."
     return folder
+
+
+@pytest.fixture
+def photos(data, tmp_path):
+    """A folder of the 19 test scenes, which a test may change."""
+    (folder := tmp_path / "photos").mkdir()
+    for photo in (data.parent / "images").glob("test-*"):
+        shutil.copy(photo, folder)
+    return folder
+
+
+@pytest.fixture
+def fp32(monkeypatch):
+    """Inference without bf16's rounding, on any CPU."""
+    monkeypatch.setattr("m3p.hardware.has_bf16", lambda device: False)

@@ -1,6 +1,7 @@
 """The demo, from an installed copy and outside the checkout."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -55,7 +56,10 @@ def demo(program, folder):
         json.loads((folder / "out" / branch / "results.json").read_text())["languages"]
         for branch in ("", "without-switching")
     )
-    assert [line.split()[0] for line in output.splitlines()[-4:]] == list(switched) == ["de", "en", "es", "ru"]
+    *_, de, en, es, ru, _, _, search = output.splitlines()
+    assert [line.split()[0] for line in (de, en, es, ru)] == list(switched) == ["de", "en", "es", "ru"]
+    assert "test-03128.png" in run(*shlex.split(search), cwd=folder)  # the scene that the query describes
+    assert "test-03128.png" in (folder / "out" / "hits.html").read_text()
     return switched, plain
 
 

@@ -8,7 +8,7 @@ from m3p.cli.options import Verbs, add_verb, positive
 
 def add_to(verbs: Verbs) -> None:
     add = add_verb(
-        verbs, "export", "write a run's model as one folder: weights, config and tokenizer", run
+        verbs, "export", "write a run's model as one folder: weights, config, tokenizer and card", run
     ).add_argument
     add("run_dir", metavar="RUN", type=Path)
     add("--out", metavar="MODEL", type=Path, required=True)
@@ -16,9 +16,8 @@ def add_to(verbs: Verbs) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from m3p.training.run import find_checkpoint
+    from m3p.training.export import export_model
 
-    checkpoint = find_checkpoint(arguments.run_dir, arguments.step)
-    checkpoint.export(arguments.out)
+    checkpoint = export_model(arguments.run_dir, arguments.out, arguments.step)
     recall = "" if (found := checkpoint.mean_recall()) is None else f", with a validation mean recall of {found:.1f}"
     print(f"{arguments.out}: the model of step {checkpoint.step}{recall}.")

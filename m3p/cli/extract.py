@@ -1,7 +1,6 @@
 """m3p extract"""
 
 import argparse
-from importlib import import_module
 from math import isqrt
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +18,6 @@ DEFAULTS: dict[str, dict[str, str | int | None]] = {
     "grid": {"model": "facebook/dinov2-small", "image_size": 224, "grid": 3},
     "shapes": {},
 }
-CLASSES = {"detectron2": "rcnn.FasterRcnn", "detr": "detr.Detr", "grid": "grid.Grid", "shapes": "shapes.Shapes"}
 
 
 def _default(option: str) -> str:
@@ -49,8 +47,9 @@ def _detector(arguments: argparse.Namespace) -> "Detector":
     for key in given.keys() - defaults.keys():
         raise UserError(f"--{key.replace('_', '-')} does not apply to --detector {arguments.detector}.")
 
-    module, name = CLASSES[arguments.detector].split(".")
-    return getattr(import_module(f"m3p.ingest.{module}"), name)(**defaults | given)
+    from m3p.ingest.detector import load_detector
+
+    return load_detector(arguments.detector, defaults | given)
 
 
 def run(arguments: argparse.Namespace) -> None:

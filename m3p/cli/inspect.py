@@ -68,7 +68,7 @@ def _write_page(settings: "Settings", tokenizer: "Tokenizer", arguments: argpars
     from m3p.data.corpus import Corpus
     from m3p.files import write_text
     from m3p.ingest.extract import photo_folder
-    from m3p.inspection.page import render_samples
+    from m3p.pages.samples import render_samples
 
     corpus = Corpus(settings)
     photos = arguments.images or (photo_folder(corpus.regions.folder) if corpus.regions else None)

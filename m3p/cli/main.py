@@ -4,10 +4,10 @@ import argparse
 import logging
 import sys
 
-from m3p.cli import demo, evaluate, export, extract, inspect, prepare, train
+from m3p.cli import baseline, demo, evaluate, export, extract, import_, index, inspect, prepare, report, search, train
 from m3p.errors import UserError
 
-VERBS = (demo, extract, prepare, inspect, train, export, evaluate)
+VERBS = (demo, extract, prepare, inspect, train, export, import_, evaluate, report, index, search, baseline)
 
 
 def run(argv: list[str]) -> None:

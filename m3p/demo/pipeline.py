@@ -12,6 +12,7 @@ from m3p.cluster.place import Place
 from m3p.cluster.preemption import StopRequest
 from m3p.cluster.world import join_world
 from m3p.compose import load_settings
+from m3p.data.dataset import Dataset
 from m3p.demo.languages import LANGUAGES
 from m3p.demo.scenes import distinct_scenes, draw
 from m3p.errors import UserError
@@ -25,8 +26,8 @@ from m3p.ingest.text import prepare_text
 from m3p.ingest.vocabulary import prepare_vocabulary
 from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.results import Results
+from m3p.training.export import export_model
 from m3p.training.job import run_job
-from m3p.training.run import find_checkpoint
 
 SCENES = {"train": 3000, "val": 128, "test": 160}
 VOCABULARY = 200
@@ -91,10 +92,14 @@ def train_and_evaluate(data: Path, out: Path, changes: Sequence[str]) -> Results
             raise KeyboardInterrupt
         signal.signal(signal.SIGINT, signal.default_int_handler)
         if not model.exists():
-            find_checkpoint(settings.run_dir, None).export(model)
+            export_model(settings.run_dir, model)
         start = [f"init={model.resolve()}"]
 
     with join_world(Place()) as world:
         results = Evaluation(out / "model", data).run(world)
     results.write(out / "results.json")
     return results
+
+
+def sample_query(data: Path) -> str:
+    return Dataset(data).captions("test", "de")[0].text

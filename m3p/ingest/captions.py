@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -66,11 +66,12 @@ def prepare_captions(rows: Iterable[Row], regions: Path, root: Path, allow_missi
     return manifest
 
 
-def _load(db: sqlite3.Connection, rows: Iterable[Row], store: RegionStore) -> None:
-    db.execute("CREATE TABLE images (number, path, stem)")
+def image_finder(db: sqlite3.Connection, names: Iterable[str]) -> Callable[[str], int | None]:
+    """A function from any spelling of an image's name to its place in `names`. It keeps its table in `db`."""
+    db.execute("CREATE TABLE images (number, name, path, stem)")
     db.executemany(
-        "INSERT INTO images VALUES (?, ?, ?)",
-        ((number, key, key.rpartition("/")[2]) for number, key in enumerate(map(image_key, store.names()))),
+        "INSERT INTO images VALUES (?, ?, ?, ?)",
+        ((number, name, key := image_key(name), key.rpartition("/")[2]) for number, name in enumerate(names)),
     )
     db.execute("CREATE INDEX by_path ON images (path)")
     db.execute("CREATE INDEX by_stem ON images (stem)")
@@ -78,14 +79,19 @@ def _load(db: sqlite3.Connection, rows: Iterable[Row], store: RegionStore) -> No
     def find(name: str) -> int | None:
         """By its path, or else by its file name alone."""
         key = image_key(name)
-        found = db.execute("SELECT number FROM images WHERE path = ?", [key]).fetchall()
+        found = db.execute("SELECT number, name FROM images WHERE path = ?", [key]).fetchall()
         if not found:
-            same_stem = db.execute("SELECT number, path FROM images WHERE stem = ?", [key.rpartition("/")[2]])
-            found = [row for row in same_stem if row[1].endswith(f"/{key}") or key.endswith(f"/{row[1]}")]
+            same_stem = db.execute("SELECT number, name, path FROM images WHERE stem = ?", [key.rpartition("/")[2]])
+            found = [row for row in same_stem if row[2].endswith(f"/{key}") or key.endswith(f"/{row[2]}")]
         if len(found) > 1:
-            raise UserError(f"The image {name} could be {store.name(found[0][0])} or {store.name(found[1][0])}.")
+            raise UserError(f"The image {name} could be {found[0][1]} or {found[1][1]}.")
         return found[0][0] if found else None
 
+    return find
+
+
+def _load(db: sqlite3.Connection, rows: Iterable[Row], store: RegionStore) -> None:
+    find = image_finder(db, store.names())
     db.execute("CREATE TABLE captions (image, name, caption, language, split)")
     wordless = 0
     for row in tqdm(rows, "captions", unit=" captions", unit_scale=True, delay=2):

@@ -1,14 +1,19 @@
-"""What extraction needs from a detector."""
+"""What extraction needs from a detector, and where each kind is."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from inspect import signature
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from PIL import Image
 
 from m3p.data.samples import Regions
+from m3p.errors import UserError
 from m3p.extractor import ExtractorInfo
+
+CLASSES = {"detectron2": "rcnn.FasterRcnn", "detr": "detr.Detr", "grid": "grid.Grid", "shapes": "shapes.Shapes"}
 
 
 class Detector(Protocol):
@@ -17,6 +22,21 @@ class Detector(Protocol):
     def detect(self, photos: Sequence[Image.Image]) -> list[Regions]:
         """A photo's regions must not depend on the other photos of its batch."""
         ...
+
+
+def load_detector(kind: str, options: Mapping[str, Any]) -> Detector:
+    module, name = CLASSES[kind].split(".")
+    detector = getattr(import_module(f"m3p.ingest.{module}"), name)
+    # What a detector records includes what it found out, such as a checksum.
+    return detector(**{key: value for key, value in options.items() if key in signature(detector).parameters})
+
+
+def recorded_detector(info: ExtractorInfo) -> Detector:
+    if info.detector not in CLASSES:
+        raise UserError(f"The model's regions came from {info}, which m3p cannot run, so it cannot look at new photos.")
+    if (detector := load_detector(info.detector, info.options)).info != info:
+        raise UserError(f"The model was trained on regions from {info}, but that is now {detector.info}.")
+    return detector
 
 
 def normalised_pixels(

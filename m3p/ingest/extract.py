@@ -3,23 +3,20 @@
 import hashlib
 import logging
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from PIL import Image, UnidentifiedImageError
 from tqdm import tqdm
 
 from m3p.data.lines import chunks
 from m3p.data.regions import MANIFEST, NamedSample, RegionsManifest, ShardContents, to_sample, write_regions
-from m3p.errors import UserError, first_line
+from m3p.errors import UserError
 from m3p.extractor import ExtractorInfo
 from m3p.files import has_content, locked, remove_partials
-from m3p.hardware import tune_cpu, usable_cores
+from m3p.hardware import tune_cpu
 from m3p.ingest.detector import Detector
-from m3p.ingest.photos import UNREADABLE, is_shard, list_photos, open_photo, photo_files
+from m3p.ingest.photos import is_shard, list_photos, open_batches, photo_files
 from m3p.records import Stored
 
 log = logging.getLogger(__name__)
@@ -99,12 +96,11 @@ class Extraction:
         broken: dict[str, str] = {}
 
         def samples() -> Iterator[NamedSample]:
-            for batch in self._batches(photos):
-                broken.update({photo: fault for photo, fault in batch.items() if isinstance(fault, str)})
-                sound = {photo: image for photo, image in batch.items() if not isinstance(image, str)}
+            for sound, faults in open_batches(photo_files(self.images, photos), self.batch_size):
+                broken.update(faults)
                 for photo, regions in zip(sound, detector.detect(list(sound.values())) if sound else [], strict=True):
                     yield photo, to_sample(photo, sound[photo].size, regions)
-                progress.update(len(batch))
+                progress.update(len(sound) + len(faults))
 
         lock = self.out / f".{name}.lock"
         with locked(lock, f"Another process is writing {name} in {self.out}. Give each process its own --part."):
@@ -112,23 +108,6 @@ class Extraction:
                 remove_partials(self.out, name)
                 write_regions(self.out, name, samples(), broken)
             lock.unlink(missing_ok=True)
-
-    def _batches(self, photos: list[str]) -> Iterator[dict[str, Image.Image | str]]:
-        """Each photo, or what is wrong with it. The next batch is decoded while the detector works on this one."""
-
-        def load(file: Path | BinaryIO) -> Image.Image | str:
-            try:
-                return open_photo(file)
-            except UnidentifiedImageError:
-                return "it is not a photo in a known format"
-            except UNREADABLE as error:
-                return first_line(error)
-
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            batches = chunks(photo_files(self.images, photos), self.batch_size)
-            started = ({name: pool.submit(load, file) for name, file in batch} for batch in batches)
-            for batch, _ in pairwise(chain(started, [{}])):
-                yield {name: loading.result() for name, loading in batch.items()}
 
     def _finish(self, contents: list[ShardContents], extractor: ExtractorInfo) -> RegionsManifest:
         images = sum(len(shard.names) for shard in contents)

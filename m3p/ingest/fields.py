@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 NAMES = {
     "image": ("image", "image_name", "image_path", "file", "filename", "file_name", "image_id"),
-    "caption": ("caption", "text", "sentence", "comment"),
+    "caption": ("caption", "text", "sentence", "comment", "tags"),
     "language": ("language", "lang", "locale"),
     "split": ("split", "set"),
 }

@@ -3,20 +3,24 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from m3p.errors import UserError
+from m3p.data.lines import chunks
+from m3p.errors import UserError, first_line
+from m3p.hardware import usable_cores
 from m3p.ingest.limits import MOST_PIXELS
 from m3p.ingest.tars import read_members
 
 log = logging.getLogger(__name__)
 
 EXTENSIONS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
-UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 # Pillow would otherwise go by the content, and hand a PostScript file named .jpg to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _NEEDS_CONVERTING = {".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef"}
@@ -24,7 +28,7 @@ _NEEDS_CONVERTING = {".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef"}
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MOST_PIXELS is lower
 
 
-def list_photos(folder: Path) -> list[str]:
+def list_photos(folder: Path, or_shards: bool = True) -> list[str]:
     """Sorted paths relative to `folder`: of its photos, or if it has none, of its .tar shards."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
@@ -35,6 +39,8 @@ def list_photos(folder: Path) -> list[str]:
             if path.suffix.lower() in extensions and not any(part.startswith(".") for part in path.parts):
                 names.append(path.as_posix())
     photos, shards, others = found
+    if not (photos or or_shards):
+        raise UserError(f"{folder} holds no photos ({', '.join(sorted(EXTENSIONS))}).")
     if passed_over := others + (shards if photos else []):
         log.warning("Passed over %d files in other formats, such as %s.", len(passed_over), min(passed_over))
 
@@ -70,14 +76,41 @@ def find_photo(folder: Path, name: str) -> Path | BinaryIO | None:
 
 
 def open_photo(file: Path | BinaryIO) -> Image.Image:
-    """Upright and RGB, with anything transparent laid on white."""
     with Image.open(file, formats=_FORMATS) as stored:
         if stored.width * stored.height > MOST_PIXELS:
             raise ValueError(f"{stored.width} x {stored.height} is past the limit of {MOST_PIXELS:,} pixels")
-        photo = ImageOps.exif_transpose(stored)
+        return plain_photo(stored)
+
+
+def plain_photo(stored: Image.Image) -> Image.Image:
+    """Upright and RGB, with anything transparent laid on white."""
+    photo = ImageOps.exif_transpose(stored)
     if photo.mode.startswith("I;16"):
         # A plain conversion would clip 16-bit grey to white.
         photo = photo.point(lambda value: value / 257)
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return photo.convert("RGB")
+
+
+def photo_or_fault(file: Path | BinaryIO) -> Image.Image | str:
+    try:
+        return open_photo(file)
+    except UnidentifiedImageError:
+        return "it is not a photo in a known format"
+    except _UNREADABLE as error:
+        return first_line(error)
+
+
+def open_batches(
+    files: Iterable[tuple[str, Path | BinaryIO]], size: int
+) -> Iterator[tuple[dict[str, Image.Image], dict[str, str]]]:
+    """The sound photos, and what is wrong with the others. The next batch is decoded while this one is in use."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        started = ({name: pool.submit(photo_or_fault, file) for name, file in batch} for batch in chunks(files, size))
+        for batch, _ in pairwise(chain(started, [{}])):
+            opened = {name: loading.result() for name, loading in batch.items()}
+            yield (
+                {name: photo for name, photo in opened.items() if not isinstance(photo, str)},
+                {name: fault for name, fault in opened.items() if isinstance(fault, str)},
+            )

@@ -12,6 +12,7 @@ from m3p.data.dataset import Captions, Dataset, sample_text
 from m3p.data.lines import LineStore
 from m3p.data.switching import Switcher
 from m3p.settings import Data
+from m3p.tables import table
 from m3p.tokenizer import Tokenizer
 
 SAMPLED_LINES = 10_000
@@ -30,11 +31,6 @@ def measure_lengths(lines: Sequence[str], tokenizer: Tokenizer, limit: int) -> L
     lengths = np.array([len(ids) + 2 for ids in encoded])  # with the start and end tokens, as the limits count
     unknown = sum(ids.count(tokenizer.unknown) for ids in encoded) / max(1, sum(map(len, encoded)))
     return Lengths(lengths.mean(), lengths.max(), (lengths > limit).mean(), unknown)
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,7 @@ class Summary:
                 figures = [f"{found.mean:.1f}", str(found.longest), f"{found.truncated:.2%}", f"{found.unknown:.2%}"]
             rows.append([kind, split, language, f"{len(lines):,}", *figures])
         return (
-            f"{_table(rows)}\nTokens are counted in up to {SAMPLED_LINES:,} evenly spaced lines of each. A caption is "
+            f"{table(rows)}\nTokens are counted in up to {SAMPLED_LINES:,} evenly spaced lines of each. A caption is "
             f"cut at {self.limits.max_caption_tokens} and a line of text at {self.limits.max_text_tokens}."
         )
 
@@ -86,7 +82,7 @@ class Summary:
                 covered = [count for word, count in words.items() if word in dictionary]
                 shares = sum(covered) / words.total(), len(covered) / len(words)
                 rows.append([source, target, f"{len(dictionary):,}", *(f"{share:.1%}" for share in shares)])
-        return _table(rows) if rows[1:] else "No dictionary joins a caption language to another."
+        return table(rows) if rows[1:] else "No dictionary joins a caption language to another."
 
     def _images(self) -> str:
         regions = self.dataset.regions

@@ -12,7 +12,7 @@ from m3p.sequences import Runs
 
 
 class Layout:
-    """Where the sequences lie, worked out once for all layers. `runs` holds (count, length), shortest first."""
+    """Where the sequences lie, worked out once for all layers. `runs` holds (count, length)."""
 
     def __init__(self, runs: Runs, device: torch.device) -> None:
         self.runs = runs
@@ -31,7 +31,8 @@ def attend(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
         return qkv[:, 0]
     if layout.offsets is None:
         return _ByLength.apply(qkv, layout.runs, dropout)
-    return _jagged(qkv, layout.offsets, layout.runs[0][1], layout.runs[-1][1], dropout)
+    lengths = [length for _, length in layout.runs]
+    return _jagged(qkv, layout.offsets, min(lengths), max(lengths), dropout)
 
 
 class _ByLength(torch.autograd.Function):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from m3p.model.attention import Layout
-from m3p.model.config import Concat
+from m3p.model.config import Concat, Pooling
 from m3p.model.encoder import Encoder
 from m3p.model.fusion import fuse, pool
 from m3p.sequences import Sequences, runs_of, spans
@@ -26,11 +26,15 @@ class Concatenation(nn.Module):
         hidden = hidden.index_copy(0, rows, encoded)
 
         starts, words, regions = (each[(words > 0) & (regions > 0)] for each in (starts, words, regions))
-        pooled = []
-        for first, count, how in ((starts, words, "mean"), (starts + words + 1, regions, self.config.pooling)):
-            rows, owners = spans(first, count, hidden.device)
-            pooled.append(pool(hidden.index_select(0, rows), owners, len(starts), how).to(hidden.dtype))
-        parts = self.text(pooled[0]).float(), self.regions(pooled[1]).float()
+        parts = (
+            self.text(_pooled(hidden, starts, words, "mean")).float(),
+            self.regions(_pooled(hidden, starts + words + 1, regions, self.config.pooling)).float(),
+        )
         # Back to the scale of a hidden state, which the head's starting weights assume.
         fused = fuse(parts, (self.config.alpha, 1 - self.config.alpha)) * hidden.shape[1] ** 0.5
         return hidden.index_copy(0, torch.from_numpy(starts).to(hidden.device), fused.to(hidden.dtype))
+
+
+def _pooled(hidden: Tensor, starts: np.ndarray, lengths: np.ndarray, how: Pooling) -> Tensor:
+    rows, owners = spans(starts, lengths, hidden.device)
+    return pool(hidden.index_select(0, rows), owners, len(starts), how).to(hidden.dtype)

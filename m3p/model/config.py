@@ -4,10 +4,20 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from m3p.errors import UserError
-from m3p.extractor import PRECOMPUTED, ExtractorInfo
+from m3p.extractor import PRECOMPUTED, ExtractorInfo, unnamed_dump
 
 # What a model takes over from the one it starts from.
-SHAPE = ("vocabulary", "positions", "layers", "width", "heads", "feed_forward", "norm_eps", "tied_words")
+SHAPE = (
+    "vocabulary",
+    "positions",
+    "layers",
+    "width",
+    "heads",
+    "feed_forward",
+    "norm_eps",
+    "tied_words",
+    "regions_first",
+)
 
 Pooling = Literal["mean", "max"]
 
@@ -35,6 +45,7 @@ class ModelConfig:
     feed_forward: int
     norm_eps: float
     tied_words: bool
+    regions_first: bool = False  # the layout of the authors' released checkpoint
     concat: Concat | None = None  # without it, text and regions go through the encoder together
 
     dropout: float
@@ -51,9 +62,12 @@ class ModelConfig:
 
     def check_regions(self, extractor: ExtractorInfo, model: str, data: str) -> None:
         """Refuses another extractor's. `model` and `data` name the two in the message."""
-        if extractor == self.extractor:
+        takes_any_dump = self.extractor == unnamed_dump(extractor.feature_dim)
+        if extractor == self.extractor or (takes_any_dump and extractor.detector == PRECOMPUTED):
             return
         message = f"{model} was trained on regions from {self.extractor}, but those of {data} are from {extractor}."
         if self.extractor and extractor.detector == self.extractor.detector == PRECOMPUTED:
             message += " If one detector made both, give m3p prepare regions the same --detector name."
+        elif takes_any_dump:
+            message += " If that is the authors' detector, run m3p import again with --regions."
         raise UserError(message)

@@ -1,13 +1,23 @@
 """Tokens and regions as vectors, in the order of the packed sequences."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from m3p.model.config import ModelConfig
 from m3p.model.dropout import Dropout
-from m3p.sequences import Sequences
+from m3p.sequences import Runs, Sequences
 
 BOX_VALUES = 5
+
+
+class Embedded(NamedTuple):
+    """What the encoder takes."""
+
+    hidden: Tensor
+    runs: Runs
+    rows: Tensor | None  # of `hidden`, for the rows of the packed sequences that were asked for
 
 
 def random_table(rows: int, width: int) -> Tensor:
@@ -68,8 +78,12 @@ class Embeddings(nn.Module):
         self.regions = RegionEmbeddings(config, config.extractor.feature_dim) if config.extractor else None
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, inputs: Sequences) -> Tensor:
-        rows = self.text(inputs)
+    @property
+    def words(self) -> nn.Embedding:
+        return self.text.words
+
+    def forward(self, inputs: Sequences, rows: Tensor | None) -> Embedded:
+        table = self.text(inputs)
         if self.regions is not None:
-            rows = torch.cat([rows, self.regions(inputs)])
-        return self.dropout(rows.index_select(0, inputs.order))
+            table = torch.cat([table, self.regions(inputs)])
+        return Embedded(self.dropout(table.index_select(0, inputs.order)), inputs.runs, rows)

@@ -14,7 +14,7 @@ from m3p.model.network import M3P
 from m3p.records import read_record, write_record
 from m3p.tokenizer import Tokenizer
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
 FILES = (CONFIG, WEIGHTS, *Tokenizer.FILES)
 
 
@@ -27,10 +27,14 @@ def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def save_model(folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], tokenizer: Tokenizer) -> None:
+def save_model(
+    folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], tokenizer: Tokenizer, card: str | None = None
+) -> None:
     save_tensors(weights, folder / WEIGHTS)
     tokenizer.save(folder)
     write_record(config, folder / CONFIG)
+    if card:
+        (folder / CARD).write_text(card, encoding="utf-8")
 
 
 def load_model(folder: Path) -> tuple[M3P, Tokenizer]:

@@ -59,6 +59,7 @@ class ExportedModel:
         if self.config.extractor and model.config.extractor:
             self.config.check_regions(model.config.extractor, self.name, "the data")
         weights: dict[str, Tensor] = dict(self._model.named_parameters())
-        languages = "embeddings.text.languages.weight"
-        added = model.get_parameter(languages)[len(self.config.languages) :]
-        copy_weights(weights | {languages: torch.cat([weights[languages], added])}, model, self.name)
+        if (languages := "embeddings.text.languages.weight") in weights:
+            added = model.get_parameter(languages)[len(self.config.languages) :]
+            weights[languages] = torch.cat([weights[languages], added])
+        copy_weights(weights, model, self.name)

@@ -10,7 +10,7 @@ from m3p.model.folder import load_model
 from m3p.retrieval.ranking import Ranking
 from m3p.retrieval.results import Results
 from m3p.retrieval.scoring import Scorer
-from m3p.retrieval.task import RetrievalTask
+from m3p.retrieval.task import RetrievalTask, Watcher
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Evaluation:
     fold_size: int | None = None
     ranking: Ranking = field(default_factory=Ranking)
 
-    def run(self, world: World) -> Results:
+    def run(self, world: World, watch: Watcher | None = None) -> Results:
         with world.together():
             dataset = Dataset(self.data)
             task = RetrievalTask(dataset, self.split, self.languages, self.max_images, self.fold_size)
             model, tokenizer = load_model(self.model)
             ranking = self.ranking.for_heads(model.config.objectives)
             model.config.check_regions(dataset.regions.manifest.extractor, str(self.model), str(self.data))
-        return task.measure(Scorer(model.eval().to(world.device), tokenizer, world), ranking)
+        return task.measure(Scorer(model.eval().to(world.device), tokenizer, world), ranking, watch)

@@ -51,6 +51,13 @@ class Ranking:
             )
         return "the embeddings alone" if self.scoring == "embeddings" else "the matching head on every pair"
 
+    def blend(self, similarity: np.ndarray | None, logits: np.ndarray | None) -> np.ndarray:
+        """The score of pairs, from whichever of the two the model has."""
+        if similarity is None:
+            assert logits is not None
+            return logits
+        return similarity if logits is None else similarity + self.match_weight * logits
+
     def score(self, scorer: Scorer, captions: Sequence[str], images: Sequence[Regions], label: str) -> Scores:
         views, rows = scorer.distinct(captions)
         if self.scoring == "exhaustive":
@@ -64,7 +71,7 @@ class Ranking:
 
         shortlists = _best(similarity, self.shortlist), _best(similarity.T, self.shortlist).T
         wanted = shortlists[0] | shortlists[1]
-        blend = similarity + self.match_weight * scorer.match(views, images, wanted, label)
+        blend = self.blend(similarity, scorer.match(views, images, wanted, label))
         # What missed the shortlist keeps its order, below all that made it. In fp64, lest the shift create ties.
         rest = similarity.astype(np.float64) + (blend.min() - similarity.max() - 1)
         for_captions, for_images = (np.where(shortlist, blend, rest)[rows] for shortlist in shortlists)

@@ -2,6 +2,7 @@
 
 from m3p.records import Record, Stored
 from m3p.retrieval.recall import KS
+from m3p.tables import table
 
 
 class LanguageResult(Record):
@@ -34,4 +35,4 @@ class Results(Stored):
             rows.append(
                 [language, str(each.images), str(each.captions), *cells, "{:.1f}-{:.1f}".format(*each.interval)]
             )
-        return "\n".join("  ".join(map(str.rjust, row, map(len, rows[0]))) for row in rows)
+        return table(rows)

@@ -37,11 +37,16 @@ class Scorer:
         encoded = [tuple(self.tokenizer.encode(caption, config.max_caption_tokens).tolist()) for caption in captions]
         rows = {tokens: row for row, tokens in enumerate(sorted(set(encoded), key=lambda each: (len(each), each)))}
         language = config.languages.index(config.caption_language)
-        return [View(np.array(tokens), language) for tokens in rows], np.array([rows[tokens] for tokens in encoded])
+        return [View(np.array(tokens), language) for tokens in rows], np.array([rows[each] for each in encoded], int)
 
-    @torch.no_grad()
     def similarity(self, captions: Sequence[View], images: Sequence[Regions], label: str) -> np.ndarray:
         """[captions, images]: the cosine of their embeddings, over the temperature."""
+        of_captions, of_images = self.embed(captions, images, label).split([len(captions), len(images)])
+        return (of_captions @ of_images.T / self.model.config.temperature).numpy()
+
+    @torch.no_grad()
+    def embed(self, captions: Sequence[View], images: Sequence[Regions], label: str) -> torch.Tensor:
+        """Unit vectors: the captions', then the images'."""
         views = [*captions, *map(View.of_image, range(len(images)))]
         embeddings = torch.zeros(len(views), self.model.config.width)
         for start in self._my_share(range(0, len(views), CHUNK), f"embed {label}"):
@@ -51,8 +56,7 @@ class Scorer:
             with inference_precision(self.world.device):
                 found = self.model.embedding_head(self.model(packed.sequences, rows), owners, texts, len(chunk) - texts)
             embeddings[start : start + CHUNK] = found
-        of_captions, of_images = self.world.sum(embeddings).split([len(captions), len(images)])
-        return (of_captions @ of_images.T / self.model.config.temperature).numpy()
+        return self.world.sum(embeddings)
 
     @torch.no_grad()
     def match(self, captions: Sequence[View], images: Sequence[Regions], wanted: np.ndarray, label: str) -> np.ndarray:

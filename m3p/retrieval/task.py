@@ -1,7 +1,8 @@
 """Image-text retrieval on one split, language by language."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,19 @@ from m3p.retrieval.results import LanguageResult, Results
 from m3p.retrieval.scoring import Scorer
 
 Fold = dict[int, list[str]]  # each image's captions
+
+
+class Answers(NamedTuple):
+    """How one fold's captions ordered its images."""
+
+    language: str
+    captions: list[str]
+    images: list[str]  # their names
+    image_of_caption: np.ndarray
+    scores: np.ndarray  # [captions, images]
+
+
+Watcher = Callable[[Answers], None]
 
 
 class RetrievalTask:
@@ -40,7 +54,7 @@ class RetrievalTask:
             raise UserError(f"--fold-size {size} does not divide the {len(images)} {self._split} images in {language}.")
         return [dict(images[start : start + size]) for start in range(0, len(images), size)]
 
-    def measure(self, scorer: Scorer, ranking: Ranking) -> Results:
+    def measure(self, scorer: Scorer, ranking: Ranking, watch: Watcher | None = None) -> Results:
         """All ranks must call it."""
         ranking = ranking.for_heads(scorer.model.config.objectives)
         images = f"the first {self._max_images} images" if self._max_images else "all images"
@@ -48,10 +62,10 @@ class RetrievalTask:
         return Results(
             split=self._split,
             protocol=f"{ranking}; {images}, {folds}",
-            languages={language: self._measure(language, scorer, ranking) for language in self._folds},
+            languages={language: self._measure(language, scorer, ranking, watch) for language in self._folds},
         )
 
-    def _measure(self, language: str, scorer: Scorer, ranking: Ranking) -> LanguageResult:
+    def _measure(self, language: str, scorer: Scorer, ranking: Ranking, watch: Watcher | None) -> LanguageResult:
         folds, passes = self._folds[language], 0
         found, by_embeddings, by_chance = [], [], []
         for fold in folds:
@@ -63,6 +77,9 @@ class RetrievalTask:
             if scores.similarity is not None:
                 by_embeddings.append(Hits.from_scores(scores.similarity, image_of_caption))
             passes += scores.passes
+            if watch:
+                names = [self._names[image] for image in fold]
+                watch(Answers(language, captions, names, image_of_caption, scores.for_captions))
 
         hits = Hits.of_folds(found)
         image_to_text, text_to_image = (

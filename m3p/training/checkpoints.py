@@ -7,7 +7,6 @@ whether it still is.
 import hashlib
 import logging
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from m3p.errors import UserError
-from m3p.files import PARTIAL, atomic, has_content, remove_partials
+from m3p.files import PARTIAL, atomic, remove_partials
 from m3p.model import folder as model_folder
 from m3p.model.config import ModelConfig
 from m3p.records import NewerFormatError, Stored
@@ -77,14 +76,6 @@ class Checkpoint:
     def optimizer(self) -> OptimizerState:
         state = CheckpointState.read(self.folder / STATE)
         return OptimizerState(load_file(self.folder / OPTIMIZER), state.optimizer_steps, state.loss_scale)
-
-    def export(self, out: Path) -> None:
-        if has_content(out):
-            raise UserError(f"{out} already exists. Choose another --out, or remove it.")
-        with atomic(out) as scratch:
-            scratch.mkdir()
-            for name in model_folder.FILES:
-                shutil.copyfile(self.folder / name, scratch / name)
 
 
 def _first_sound(checkpoints: Iterable[Checkpoint]) -> Checkpoint | None:

@@ -48,7 +48,7 @@ def fit(
     stop: StopRequest,
 ) -> tuple[int, signal.Signals | None]:
     """Returns the step reached, and the signal that stopped it early, if one did."""
-    model.embeddings.text.words.requires_grad_(not settings.model.freeze_words)
+    model.embeddings.words.requires_grad_(not settings.model.freeze_words)
     model.encoder.recompute_activations = settings.trainer.activation_checkpointing
     if settings.trainer.compile and settings.strategy == "zero3":
         log.info("Not compiling: under zero3, compiled code would hold on to every layer's gathered weights.")

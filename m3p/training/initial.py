@@ -10,6 +10,7 @@ from m3p.data.corpus import Corpus
 from m3p.errors import UserError
 from m3p.model.bert import BertCheckpoint
 from m3p.model.config import Concat, ModelConfig
+from m3p.model.embeddings import Embeddings
 from m3p.model.network import M3P
 from m3p.model.starting import ExportedModel, is_ours
 from m3p.settings import Settings
@@ -45,6 +46,8 @@ def initial_model(settings: Settings, corpus: Corpus) -> tuple[M3P, Tokenizer]:
         objectives=list(settings.objectives.weights),
         extractor=corpus.regions.manifest.extractor if corpus.regions else None,
     )
+    if config.regions_first and (config.concat or not config.extractor):
+        raise UserError(f"{chosen.init} has the authors' layout, which trains only on pairs, with model.fusion=joint.")
     if longest > config.positions:
         raise UserError(
             f"{chosen.init} has {config.positions} positions; lower data.max_text_tokens or data.max_caption_tokens."
@@ -54,7 +57,7 @@ def initial_model(settings: Settings, corpus: Corpus) -> tuple[M3P, Tokenizer]:
 
     torch.manual_seed(settings.seed)
     model = M3P(config)
-    if model.embeddings.regions:
+    if isinstance(model.embeddings, Embeddings) and model.embeddings.regions:
         model.embeddings.regions.standardise(torch.from_numpy(corpus.feature_sample()))
     if source:
         source.copy_into(model)

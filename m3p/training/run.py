@@ -1,5 +1,6 @@
 """The run folder: whose it is, and whether a command may carry it on."""
 
+import json
 import logging
 import os
 import platform
@@ -103,6 +104,15 @@ class Run:
         )
         starts = [*(self._earlier.starts if self._earlier else []), start]
         RunRecord(settings=self._settings, data=self._data, starts=starts).write(self._path)
+
+
+def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
+    """The whole lines, as the run may be writing another."""
+    path = run_dir / METRICS
+    try:
+        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
 
 
 def find_checkpoint(run_dir: Path, step: int | None) -> Checkpoint:

@@ -34,7 +34,7 @@ def test_the_verbs_lead_from_photos_to_a_score(data, tmp_path):
         run(list(map(str, command)))
     assert contents(root / "text") == contents(data / "text")
     assert sorted(map(str, contents(tmp_path / "model"))) == [
-        "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json",
+        "README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json",
     ]  # fmt: skip
     russian = json.loads((tmp_path / "results.json").read_text())["languages"]["ru"]
     assert (russian["images"], russian["captions"]) == (12, 12)
@@ -63,6 +63,13 @@ def test_a_mistake_is_one_sentence_and_a_failing_status(tmp_path):
         ("export {run} --out model --step 7", r"only of \[5, 10\]"),
         ("evaluate {run} {data}", "is a run, not a model"),
         ("evaluate {run} {data} --split dev", "train, val, test"),
+        ("index nowhere {data} --out out", "holds no photos"),
+        ("index nowhere {data}/../images --out out", "no model at nowhere"),
+        ("index {run} {data}/../images --out out", "is a run, not a model"),
+        ("index nowhere {data}/../images --out {data}", "already holds other files"),
+        ("search nowhere dog", "nowhere/index.json is missing"),
+        ("report nowhere", "nowhere/run.json is missing"),
+        ("import {run}/run.json --out model", "not written by torch.save"),
         ("demo --out {run}", "already holds other files"),
     ],
 )

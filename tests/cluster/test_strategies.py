@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 import transformers
 
 from m3p.model.folder import load_model
+from m3p.training.export import export_model
 from m3p.training.run import find_checkpoint
 from m3p.training.slices import Slicing
 from tests.cluster.helpers import TWO_RANKS, rewound, train_on_ranks
@@ -48,7 +50,7 @@ def test_the_runs_include_a_step_in_which_only_one_rank_has_nothing_masked(data)
 def test_two_ranks_match_one_plain_process_and_export(uninterrupted, plain, tmp_path, strategy):
     run = uninterrupted(SPARSE | TWO_RANKS | {"strategy": strategy})
     assert_close(run, plain)
-    find_checkpoint(run, None).export(tmp_path / "model")
+    export_model(run, tmp_path / "model")
     weights, expected = dict(load_model(tmp_path / "model")[0].named_parameters()), tensors(plain)
     torch.testing.assert_close(weights, {name: expected[name] for name in weights}, rtol=0, atol=1e-4)
 
@@ -102,12 +104,24 @@ def test_half_precision_resumes_exactly_and_keeps_fp32_weights(data, tmp_path, s
     assert torch.equal(tensors(tmp_path / "whole")[words], tensors(tmp_path / "fp32")[words])
 
 
-def test_fine_tuning_under_zero_3_matches_one_plain_process_and_exports_its_best(data, exported, tmp_path):
-    changes = tuning(exported) | {"batch.per_device": 3}
-    train(data, tmp_path / "plain", tuning(exported), verb="finetune")
+@pytest.mark.parametrize("fusion", ["joint", "concat"])
+def test_fine_tuning_under_zero_3_matches_one_plain_process_and_its_export_scores_as_it_did(
+    data, exported, tmp_path, fusion
+):
+    changes = tuning(exported) | {"model.fusion": fusion, "validation.recall.languages": "[en,de]"}
+    train(data, tmp_path / "plain", changes, verb="finetune")
+    changes |= {"batch.per_device": 3}
     m3p("finetune", *overrides(data, tmp_path / "zero", changes | TWO_RANKS | {"strategy": "zero3"}))
     assert_close(tmp_path / "zero", tmp_path / "plain")
-    assert find_checkpoint(tmp_path / "zero", None).step == find_checkpoint(tmp_path / "plain", None).step
+    step = export_model(tmp_path / "zero", tmp_path / "model").step
+    assert step == find_checkpoint(tmp_path / "plain", None).step
+
+    logged = metrics(tmp_path / "zero")[step - 1]
+    shutil.rmtree(tmp_path / "zero")
+    moved, offline = (tmp_path / "model").rename(tmp_path / "moved"), {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty"}
+    m3p("evaluate", moved, data, "--split", "val", "--json", "val.json", env=offline, cwd=tmp_path)
+    found = json.loads((tmp_path / "val.json").read_text())["languages"]
+    assert all(found[code]["mean_recall"] == logged[f"val/mean_recall/{code}"] for code in ("en", "de"))
 
 
 def test_torchrun_trains_and_evaluates(uninterrupted, data, exported, tmp_path):

@@ -15,6 +15,7 @@ from m3p.model.folder import load_model
 from m3p.model.fusion import fuse, pool
 from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
+from m3p.training.export import export_model
 from m3p.training.initial import initial_model
 from m3p.training.run import find_checkpoint
 from tests.reference import embed_plainly, encode_plainly, unpack
@@ -88,7 +89,7 @@ def test_it_trains_accumulates_resumes_exports_evaluates_and_is_inherited(data, 
     trained = {key for key in metrics(tmp_path / "whole")[-1] if key.startswith("loss/")}
     assert trained == {"loss/xmlm", "loss/mc_vlm", "loss/contrastive"}
 
-    find_checkpoint(tmp_path / "whole", None).export(tmp_path / "model")
+    export_model(tmp_path / "whole", tmp_path / "model")
     for scoring in ("rerank", "exhaustive"):
         assert Evaluation(tmp_path / "model", data, ranking=Ranking(scoring)).run(ALONE).languages["de"].images == 19
     train(data, tmp_path / "tuning", tuning(tmp_path / "model"), verb="finetune")

@@ -16,7 +16,7 @@ from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
 from m3p.retrieval.recall import Hits
 from m3p.retrieval.scoring import Scorer
-from m3p.training.run import find_checkpoint
+from m3p.training.export import export_model
 from tests.support import ALONE, SCENES, train
 
 
@@ -122,7 +122,7 @@ def test_transformers_reads_the_exported_tokenizer(exported):
 )
 def test_a_model_is_scored_with_the_heads_that_it_has(data, tmp_path, off, protocol, head):
     train(data, tmp_path / "run", {f"objectives.{off}.enabled": False, "trainer.max_steps": 1})
-    find_checkpoint(tmp_path / "run", None).export(tmp_path / "model")
+    export_model(tmp_path / "run", tmp_path / "model")
     assert protocol in Evaluation(tmp_path / "model", data).run(ALONE).protocol
     with pytest.raises(UserError, match=f"no {head} head"):
         Evaluation(tmp_path / "model", data, ranking=Ranking("rerank")).run(ALONE)

@@ -20,6 +20,7 @@ from m3p.ingest.muse import prepare_dictionary
 from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
 from m3p.retrieval.scoring import Scorer
+from m3p.training.export import export_model
 from m3p.training.initial import initial_model
 from m3p.training.run import find_checkpoint
 from m3p.training.validation import MEAN_RECALL, Validation
@@ -59,7 +60,7 @@ def test_it_starts_from_every_weight_of_the_model(data, exported):
 
 def test_pretraining_goes_on_with_more_languages_and_names_what_is_new(data, tmp_path, caplog):
     train(data, tmp_path / "run", {"data.text_languages": "[ru]", "objectives.mc_mrm.enabled": False})
-    find_checkpoint(tmp_path / "run", None).export(tmp_path / "model")
+    export_model(tmp_path / "run", tmp_path / "model")
     caplog.set_level("INFO", "m3p")
     model, _ = start("pretrain", data, tuning(tmp_path / "model"))
     assert model.config.languages == ["en", "ru", "de", "es"]
@@ -70,7 +71,7 @@ def test_pretraining_goes_on_with_more_languages_and_names_what_is_new(data, tmp
 def test_a_run_or_a_model_of_other_regions_is_refused(data, plain_run, tmp_path):
     with pytest.raises(UserError, match="is a run, not a model"):
         start("finetune", data, tuning(plain_run))
-    find_checkpoint(plain_run, None).export(tmp_path / "model")
+    export_model(plain_run, tmp_path / "model")
     config = tmp_path / "model" / "config.json"
     config.write_text(config.read_text().replace('"shapes"', '"detr"'))
     with pytest.raises(UserError, match=r"from detr.*from shapes"):
@@ -92,7 +93,7 @@ def test_validation_recall_is_what_the_export_scores(bilingual, exported, tmp_pa
     changes = tuning(exported) | {"data.caption_languages": "[de,ru]"}
     train(bilingual, tmp_path / "run", changes, verb="finetune")
     best = max((line for line in metrics(tmp_path / "run") if MEAN_RECALL in line), key=lambda line: line[MEAN_RECALL])
-    find_checkpoint(tmp_path / "run", None).export(tmp_path / "model")
+    export_model(tmp_path / "run", tmp_path / "model")
     found = Evaluation(tmp_path / "model", bilingual, "val").run(ALONE).languages
     assert [best[f"{MEAN_RECALL}/{code}"] for code in found] == [each.mean_recall for each in found.values()]
     assert best[MEAN_RECALL] == pytest.approx((found["de"].mean_recall + found["ru"].mean_recall) / 2)
@@ -130,9 +131,8 @@ def test_it_resumes_exactly_and_its_rate_falls_linearly(data, exported, tmp_path
 
 
 def test_hard_negatives_are_chosen_by_the_models_own_embeddings_of_the_whole_step(
-    data, exported, tmp_path, monkeypatch
+    data, exported, tmp_path, monkeypatch, fp32
 ):
-    monkeypatch.setattr("m3p.hardware.has_bf16", lambda device: False)
     given, choose = [], Batch.with_hard_negatives
     monkeypatch.setattr(Batch, "with_hard_negatives", lambda batch, s: given.append(s) or choose(batch, s))
     changes = tuning(exported) | {"optim.lr": 1e-12, "batch.per_device": 6, "trainer.max_steps": 3}

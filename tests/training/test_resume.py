@@ -10,6 +10,7 @@ from m3p.cluster.preemption import StopRequest
 from m3p.errors import UserError
 from m3p.ingest.text import prepare_text
 from m3p.training.checkpoints import Checkpoints
+from m3p.training.export import export_model
 from m3p.training.run import find_checkpoint
 from tests.support import assert_identical, contents, flip_byte, metrics, saved_steps, train
 
@@ -134,5 +135,5 @@ def test_other_files_are_never_overwritten(data, run, tmp_path):
     with pytest.raises(UserError, match="not from an m3p run"):
         train(data, folder)
     with pytest.raises(UserError, match="already exists"):
-        find_checkpoint(run, 5).export(folder)
+        export_model(run, folder, 5)
     assert [path.read_text() for path in folder.iterdir()] == ["mine"]

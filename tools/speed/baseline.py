@@ -15,6 +15,7 @@ from transformers import XLMRobertaConfig, XLMRobertaModel
 
 from m3p.data.draft import Batch
 from m3p.data.packing import View, join
+from m3p.model.embeddings import Embeddings
 from m3p.model.network import M3P
 from tools.speed.samples import REGIONS
 
@@ -100,7 +101,7 @@ class Baseline(nn.Module):
     def __init__(self, model: M3P) -> None:
         super().__init__()
         self.config, self.encoder = model.config, _encoder(model)
-        assert model.embeddings.regions is not None
+        assert isinstance(model.embeddings, Embeddings) and model.embeddings.regions is not None
         self.text, self.regions = model.embeddings.text, model.embeddings.regions
         self.word_head, self.region_head = model.word_head, model.region_head
         self.match_head, self.embedding_head = model.match_head, model.embedding_head

@@ -1,22 +1,18 @@
 """A page of the first training samples, as the batcher shows them to the model."""
 
-import io
-from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from m3p.data.batches import Batcher
 from m3p.data.draft import Batch
 from m3p.data.regions import RegionStore
 from m3p.data.samples import Switch
-from m3p.ingest.photos import UNREADABLE, find_photo, open_photo
+from m3p.pages.render import render, thumbnail
 from m3p.tokenizer import Tokenizer
 
-THUMBNAIL = 480, 480
 GOLDEN_ANGLE = 137  # between hues, so that any number of languages get distinct ones
 
 
@@ -45,25 +41,13 @@ def _tokens(text: str, switches: Sequence[Switch], masking: Any, tokenizer: Toke
     ]
 
 
-def _thumbnail(folder: Path | None, name: str) -> str | None:
-    if not (file := folder and find_photo(folder, name)):
-        return None
-    try:
-        photo = open_photo(file)
-    except UNREADABLE:
-        return None
-    photo.thumbnail(THUMBNAIL)
-    photo.save(content := io.BytesIO(), "JPEG", quality=80)
-    return b64encode(content.getvalue()).decode()
-
-
 def _pair(batch: Batch, sample: int, batcher: Batcher, regions: RegionStore, photos: Path | None) -> dict[str, Any]:
     pair, words, hidden = batch.pairs[sample], _asked(batch, "mc_mlm", sample), _asked(batch, "mc_mrm", sample)
     described, boxes = regions.description(pair.image), regions[pair.image].boxes
     masked = np.isin(np.arange(len(boxes)), hidden.targets if hidden else [])
     return {
         **described,
-        "photo": _thumbnail(photos, described["name"]),
+        "photo": thumbnail(photos, described["name"]),
         "boxes": sorted(zip(masked.tolist(), (100 * boxes).tolist(), strict=True)),  # the masked ones on top
         "original": pair.original,
         "tokens": _tokens(pair.text, pair.switches, words, batcher.tokenizer, batcher.settings.data.max_caption_tokens),
@@ -79,8 +63,8 @@ def render_samples(batcher: Batcher, count: int, photos: Path | None) -> tuple[s
         for sample, line in enumerate(batch.texts)
     ]
     languages = sorted({switch.language for pair in batch.pairs for switch in pair.switches})
-    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("samples.html").render(
+    page = render(
+        "samples.html",
         title=data.root.resolve().name,
         pairs=pairs,
         texts=texts,

@@ -1,0 +1,143 @@
+"""m3p baseline"""
+
+import argparse
+import json
+from pathlib import Path
+
+from m3p.cli.options import Verbs, add_verb, positive, share, up_to
+from m3p.errors import UserError
+from m3p.files import atomic, refuse_taken, write_text
+
+KINDS = ("bovw", "cnn-mean", "cnn-max")
+PAIRS_HELP = "two words and a rating on each line, as in MEN and WordSim353"
+VECTORS_HELP = "in word2vec's text or .bin format, or GloVe's"
+
+
+def add_to(verbs: Verbs) -> None:
+    summary = "the Kiela-Bottou experiment: word similarity from text and images"
+    steps = verbs.add_parser("baseline", help=summary).add_subparsers(metavar="STEP", required=True)
+
+    add = add_verb(steps, "skipgram", "train word vectors on a corpus", _skipgram).add_argument
+    add("files", metavar="FILE", type=Path, nargs="+", help="plain text; may be .gz or .xz")
+    add("--out", metavar="VECTORS", type=Path, required=True)
+    add("--width", type=up_to(4096), default=100, help="default: %(default)s, as in the paper")
+    add("--epochs", type=positive, default=5, help="default: %(default)s")
+    add("--workers", type=up_to(256), default=1, help="more are faster, but only 1 is repeatable (default: 1)")
+
+    add = add_verb(steps, "embed", "take word vectors from an m3p model", _embed).add_argument
+    add("model", metavar="MODEL", help="a folder or hub name")
+    add("--pairs", metavar="FILE", type=Path, nargs="+", required=True, help=PAIRS_HELP)
+    add("--out", metavar="VECTORS", type=Path, required=True)
+
+    add = add_verb(steps, "visual", "make CNN-Mean, CNN-Max and BOVW vectors from photos", _visual).add_argument
+    add("images", metavar="IMAGES", type=Path, help="a folder of photos for each word, unless there are --captions")
+    add("--pairs", metavar="FILE", type=Path, nargs="+", required=True, help=PAIRS_HELP)
+    add("--out", metavar="DIR", type=Path, required=True)
+    add("--captions", metavar="SOURCE", type=Path, help="a file of captions or tags, or a prepared data set")
+    add("--language", default="en", help="of the captions to use (default: %(default)s)")
+    add("--cnn", default="microsoft/resnet-50", help="a hub name or folder (default: %(default)s)")
+    add("--clusters", type=up_to(10_000), default=100, help="visual words (default: %(default)s)")
+    add("--min-images", type=positive, default=1, help="a word with fewer has no vector (default: %(default)s)")
+    add("--max-images", type=positive, default=1000, help="for each word (default: %(default)s)")
+
+    add = add_verb(
+        steps, "table", "choose α, and print the paper's table and the best and worst pairs", _table
+    ).add_argument
+    add("--linguistic", metavar="VECTORS", type=Path, required=True, help=VECTORS_HELP)
+    add("--visual", metavar="DIR", type=Path, required=True, help="what m3p baseline visual wrote")
+    add("--pairs", metavar="FILE", type=Path, nargs="+", required=True, help=PAIRS_HELP)
+    add("--plot", metavar="FILE", type=Path, help="also draw the α sweep, as .png, .svg or .pdf")
+    add("--json", metavar="FILE", type=Path, help="also write the figures here")
+
+    add = add_verb(steps, "score", "score two files of vectors at one α, on all the pairs", _score).add_argument
+    add("--linguistic", metavar="VECTORS", type=Path, required=True, help=VECTORS_HELP)
+    add("--visual", metavar="VECTORS", type=Path, required=True, help="likewise")
+    add("--pairs", metavar="FILE", type=Path, required=True, help=PAIRS_HELP)
+    add("--alpha", metavar="A", type=share, default=0.5, help="the linguistic weight (default: %(default)s)")
+    add("--json", metavar="FILE", type=Path, help="also write the figures here")
+
+
+def _words(files: list[Path]) -> set[str]:
+    from m3p.wordsim.ratings import rated_words, read_ratings
+
+    return rated_words(pair for path in files for pair in read_ratings(path))
+
+
+def _skipgram(arguments: argparse.Namespace) -> None:
+    refuse_taken(arguments.out)
+    from m3p.wordsim.linguistic import skip_gram
+    from m3p.wordsim.vectors import write_vectors
+
+    vectors = skip_gram(arguments.files, arguments.width, arguments.epochs, arguments.workers)
+    write_vectors(vectors, arguments.out)
+    print(f"{arguments.out}: {len(vectors):,} words.")
+
+
+def _embed(arguments: argparse.Namespace) -> None:
+    refuse_taken(arguments.out)
+    from m3p.wordsim.linguistic import model_vectors
+    from m3p.wordsim.vectors import write_vectors
+
+    write_vectors(vectors := model_vectors(arguments.model, _words(arguments.pairs)), arguments.out)
+    print(f"{arguments.out}: {len(vectors):,} words.")
+
+
+def _visual(arguments: argparse.Namespace) -> None:
+    refuse_taken(arguments.out)
+    from m3p.ingest.photos import list_photos
+    from m3p.ingest.textfile import language_code
+    from m3p.wordsim.labels import by_captions, by_folder, photos_by_word
+    from m3p.wordsim.vectors import write_vectors
+    from m3p.wordsim.visual import visual_vectors
+
+    words, photos = _words(arguments.pairs), list_photos(arguments.images, or_shards=False)
+    labels = by_folder(photos)
+    if arguments.captions:
+        labels = by_captions(photos, arguments.captions, language_code(arguments.language))
+    shown = photos_by_word(labels, words, arguments.min_images, arguments.max_images)
+    with atomic(arguments.out) as scratch:
+        scratch.mkdir()
+        kinds = visual_vectors(arguments.images, shown, arguments.cnn, arguments.clusters)
+        for kind, vectors in kinds.items():
+            write_vectors(vectors, scratch / f"{kind}.txt")
+    print(f"{arguments.out}: {len(kinds['bovw']):,} of the {len(words):,} rated words have photos.")
+
+
+def _table(arguments: argparse.Namespace) -> None:
+    if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UserError(f"--plot {arguments.plot} must end in .png, .svg or .pdf.")
+    from m3p.wordsim.agreement import Space
+    from m3p.wordsim.experiment import Experiment
+    from m3p.wordsim.ratings import rated_words, read_ratings
+    from m3p.wordsim.show import describe, plot_sweep
+    from m3p.wordsim.vectors import read_vectors
+
+    distinct = len({path.stem for path in arguments.pairs}) == len(arguments.pairs)
+    ratings = {path.stem if distinct else str(path): read_ratings(path) for path in arguments.pairs}
+    words = set().union(*map(rated_words, ratings.values()))
+    linguistic = read_vectors(arguments.linguistic, words)
+    spaces = {kind: Space(linguistic, read_vectors(arguments.visual / f"{kind}.txt", words)) for kind in KINDS}
+    if len({frozenset(space.visual) for space in spaces.values()}) > 1:
+        raise UserError(f"The files in {arguments.visual} cover different words, so their scores would not compare.")
+    findings = Experiment(ratings, spaces).run()
+    print(describe(findings))
+    if arguments.plot:
+        plot_sweep(findings, arguments.plot)
+    if arguments.json:
+        findings.write(arguments.json)
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from m3p.wordsim.agreement import Space
+    from m3p.wordsim.ratings import rated_words, read_ratings
+    from m3p.wordsim.vectors import read_vectors
+
+    pairs = read_ratings(arguments.pairs)
+    space = Space(*(read_vectors(path, rated_words(pairs)) for path in (arguments.linguistic, arguments.visual)))
+    found = {name: space.agreement(pairs, arguments.alpha, name == "relevant") for name in ("whole", "relevant")}
+    for name, each in found.items():
+        value = "undefined" if each.spearman is None else f"{each.spearman:.4f}"
+        print(f"{name}: Spearman {value} on {each.pairs:,} of {len(pairs):,} pairs")
+    if arguments.json:
+        report = {"alpha": arguments.alpha, "pairs": len(pairs)} | {name: dict(each) for name, each in found.items()}
+        write_text(arguments.json, json.dumps(report, indent=1) + "\n")

@@ -1,0 +1,42 @@
+"""m3p import"""
+
+import argparse
+from pathlib import Path
+
+from m3p.cli.options import Verbs, add_verb
+from m3p.errors import UserError
+from m3p.files import atomic, refuse_taken
+
+
+def add_to(verbs: Verbs) -> None:
+    add = add_verb(verbs, "import", "convert the M3P authors' released checkpoint to a model", run).add_argument
+    add("checkpoint", metavar="CHECKPOINT", type=Path)
+    add("--out", metavar="MODEL", type=Path, required=True)
+    add("--tokenizer", default="FacebookAI/xlm-roberta-base", help="a hub name or folder (default: %(default)s)")
+    add("--regions", type=Path, help="tie the model to these regions' detector (default: any dump of the right width)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    refuse_taken(arguments.out)
+
+    from m3p.data.regions import RegionStore
+    from m3p.model.folder import save_model
+    from m3p.model.released import ReleasedCheckpoint
+    from m3p.tokenizer import Tokenizer
+
+    checkpoint = ReleasedCheckpoint(arguments.checkpoint)
+    config = checkpoint.config(RegionStore(arguments.regions).manifest.extractor if arguments.regions else None)
+    weights, left_out = checkpoint.convert(config)
+    tokenizer = Tokenizer.from_transformers(arguments.tokenizer)
+    if tokenizer.size != config.vocabulary:
+        raise UserError(
+            f"{arguments.checkpoint} has {config.vocabulary:,} words, but {arguments.tokenizer} has "
+            f"{tokenizer.size:,}. Name the right one with --tokenizer."
+        )
+    with atomic(arguments.out) as scratch:
+        scratch.mkdir()
+        save_model(scratch, config, weights, tokenizer, checkpoint.card(config))
+    print(f"{arguments.out}: {config.layers} layers of width {config.width}, and the matching head.")
+    for reason, keys in left_out.items():
+        if keys:
+            print(f"Left out {len(keys)} tensors of {reason}: {', '.join(sorted({k.split('.')[0] for k in keys}))}.")

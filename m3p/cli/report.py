@@ -1,0 +1,30 @@
+"""m3p report"""
+
+import argparse
+from pathlib import Path
+
+from m3p.cli.options import Verbs, add_verb, positive, up_to
+from m3p.files import write_text
+
+
+def add_to(verbs: Verbs) -> None:
+    add = add_verb(verbs, "report", "write one page of runs' curves, recall and example queries", run).add_argument
+    add("runs", metavar="RUN", type=Path, nargs="+")
+    add("--out", metavar="FILE", type=Path, default=Path("report.html"), help="default: %(default)s")
+    add("--data", type=Path, help="to measure recall on (default: each run's own)")
+    add("--split", default="val", help="default: %(default)s")
+    add("--max-images", type=positive, default=250, help="of that split (default: %(default)s)")
+    add("--examples", type=up_to(100), default=2, help="queries in each language (default: %(default)s)")
+    add("--images", metavar="DIR", type=Path, help="the photos (default: where m3p extract found them)")
+    add("--curves-only", action="store_true", help="load no model, and leave out recall and examples")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from m3p.hardware import tune_cpu
+    from m3p.pages.report import render_report
+    from m3p.pages.trial import Trial
+
+    tune_cpu()
+    trial = Trial(arguments.data, arguments.split, arguments.max_images, arguments.examples, arguments.images)
+    write_text(arguments.out, render_report(arguments.runs, None if arguments.curves_only else trial))
+    print(f"Wrote {arguments.out}.")

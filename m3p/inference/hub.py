@@ -1,0 +1,24 @@
+"""Finding a model's folder by its path or its name on the Hugging Face hub."""
+
+import re
+from os import PathLike
+from pathlib import Path
+
+from m3p.errors import UserError, first_line
+from m3p.model.folder import CARD, FILES
+
+_is_hub_name = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII).fullmatch
+
+
+def model_folder(name: str | PathLike[str], revision: str | None = None) -> Path:
+    if (path := Path(name).expanduser()).exists():
+        return path
+    if not (isinstance(name, str) and _is_hub_name(name)) or path.parent.is_dir():
+        raise UserError(f"There is no model at {name}. Make one with m3p export.")
+
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=[*FILES, CARD]))
+    except (OSError, ValueError) as error:
+        raise UserError(f"{name} is not a folder, and cannot be had from the hub: {first_line(error)}") from None

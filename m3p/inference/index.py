@@ -1,0 +1,130 @@
+"""A folder of photos, read once and then searched by text."""
+
+import hashlib
+import logging
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import torch
+from tqdm import tqdm
+
+from m3p.errors import UserError
+from m3p.files import has_content, locked, sha256
+from m3p.inference.hub import model_folder
+from m3p.inference.nearest import Nearest
+from m3p.inference.retriever import PHOTOS_AT_ONCE, Candidates, Hit, Retriever
+from m3p.inference.store import Entry, PhotoStore, Stamp
+from m3p.ingest.photos import list_photos, open_batches, photo_files
+from m3p.model.folder import FILES
+from m3p.records import Stored
+
+log = logging.getLogger(__name__)
+
+RECORD, PHOTOS = "index.json", "photos.sqlite"
+
+
+class IndexRecord(Stored):
+    format: str = "m3p-index"
+    version: int = 1
+    model: Path
+    model_sha256: str
+    images: Path
+    complete: bool
+
+
+class Changes(NamedTuple):
+    """How many photos."""
+
+    read: int
+    unchanged: int
+    removed: int
+    broken: int
+
+
+class Index:
+    def __init__(self, folder: str | PathLike[str], model: str | PathLike[str] | None = None) -> None:
+        """Opens one. `model` says where its model is now, if that has moved."""
+        record = IndexRecord.read(Path(folder, RECORD))
+        if model is None and not record.model.exists():
+            raise UserError(f"{folder} was made with {record.model}, which is gone. Say where it is with --model.")
+        self.model = Retriever.from_pretrained(source := model_folder(model or record.model))
+        if _fingerprint(source) != record.model_sha256:
+            raise UserError(f"{source} is not the model that {folder} was made with. Give that one with --model.")
+
+        self._images, self._store = record.images, PhotoStore(Path(folder, PHOTOS))
+        self._names, values = self._store.embeddings()
+        if not record.complete:
+            log.warning("%s has only %d photos so far. Run m3p index again to finish it.", folder, len(self))
+        embeddings = torch.from_numpy(values.reshape(-1, self.model.config.width))
+        nearest = Nearest(embeddings) if self.model.embeds else None
+        self._candidates = Candidates(len(self), nearest, lambda number: self._store.regions(self._names[number]))
+
+    @classmethod
+    def build(cls, model: str | PathLike[str], images: str | PathLike[str], out: str | PathLike[str]) -> Self:
+        """Makes one, or brings it up to date, and opens it."""
+        update_index(model, Path(images), Path(out))
+        return cls(out)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def search(self, query: str, top_k: int = 10) -> list[Hit]:
+        found = self.model.rank(query, self._candidates, top_k)
+        return [Hit(number, self._images / self._names[number], score) for number, score in found]
+
+
+def update_index(model: str | PathLike[str], images: Path, out: Path) -> Changes:
+    """Reads the photos that are new or changed, and forgets those that are gone."""
+    if has_content(out) and not (out / RECORD).exists():
+        raise UserError(f"{out} already holds other files. Choose a new or empty folder for --out.")
+    present = {name: _stamp(images / name) for name in list_photos(images, or_shards=False)}
+    retriever = Retriever.from_pretrained(source := model_folder(model))
+    detector = retriever.detector
+    record = IndexRecord(
+        model=source.resolve(), model_sha256=_fingerprint(source), images=images.resolve(), complete=False
+    )
+
+    with locked(out / ".lock", f"Another process is indexing into {out}."):
+        _check_same(record, out)
+        record.write(out / RECORD)
+        (store := PhotoStore(out / PHOTOS)).create()
+        known = store.stamps()
+        store.remove(name for name, stamp in known.items() if present.get(name) != stamp)
+        todo, broken = [name for name, stamp in present.items() if known.get(name) != stamp], 0
+        with tqdm(desc="index", total=len(todo), unit="photo", mininterval=1, delay=1) as progress:
+            for sound, faults in open_batches(photo_files(images, todo), PHOTOS_AT_ONCE):
+                for name, fault in faults.items():
+                    log.warning("Left out %s: %s", images / name, fault)
+                regions = detector.detect(list(sound.values())) if sound else []
+                embeddings = retriever.encode_regions(regions) if retriever.embeds else [None] * len(sound)
+                store.add(
+                    Entry(name, present[name], embedding, its if retriever.matches else None)
+                    for name, embedding, its in zip(sound, embeddings, regions, strict=True)
+                )
+                broken += len(faults)
+                progress.update(len(sound) + len(faults))
+        if broken == len(present):
+            raise UserError(f"None of the photos in {images} can be read.")
+        record.model_copy(update={"complete": True}).write(out / RECORD)
+    return Changes(len(todo) - broken, len(present) - len(todo), len(known.keys() - present.keys()), broken)
+
+
+def _check_same(now: IndexRecord, out: Path) -> None:
+    """The model and the photos may have moved, but others would undo the work that the index holds."""
+    if not (out / RECORD).exists():
+        return
+    before = IndexRecord.read(out / RECORD)
+    if before.model_sha256 != now.model_sha256:
+        raise UserError(f"{out} was made with another model, from {before.model}. Choose another --out.")
+    if before.images.exists() and not before.images.samefile(now.images):
+        raise UserError(f"{out} is an index of {before.images}, not of {now.images}. Choose another --out.")
+
+
+def _stamp(path: Path) -> Stamp:
+    status = path.stat() if path.exists() else path.lstat()  # a link to nowhere is reported when it is opened
+    return Stamp(status.st_size, status.st_mtime_ns)
+
+
+def _fingerprint(model: Path) -> str:
+    return hashlib.sha256("".join(sha256(model / name) for name in FILES).encode()).hexdigest()

@@ -1,0 +1,65 @@
+"""A run's model as a folder of its own, with a card that says what it was trained on and how it scored."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from m3p.files import atomic, refuse_taken, write_text
+from m3p.model.card import literal, model_card
+from m3p.model.config import ModelConfig
+from m3p.model.folder import CARD, CONFIG, FILES
+from m3p.records import read_record
+from m3p.training.checkpoints import Checkpoint
+from m3p.training.run import RECORD, RunRecord, find_checkpoint, read_metrics
+
+
+def export_model(run_dir: Path, out: Path, step: int | None = None) -> Checkpoint:
+    checkpoint = find_checkpoint(run_dir, step)
+    refuse_taken(out)
+    with atomic(out) as scratch:
+        scratch.mkdir()
+        for name in FILES:
+            shutil.copyfile(checkpoint.folder / name, scratch / name)
+        write_text(scratch / CARD, _card(run_dir, checkpoint))
+    return checkpoint
+
+
+def _card(run_dir: Path, checkpoint: Checkpoint) -> str:
+    run, config = RunRecord.read(run_dir / RECORD), read_record(ModelConfig, checkpoint.folder / CONFIG)
+    data, init = run.settings["data"], run.settings["model"]["init"]
+    paired = data["caption_languages"] if "captions" in run.data else []
+    plain = data["text_languages"] or _parts(run, "text") if "xmlm" in config.objectives else []
+    dictionaries = _parts(run, "dictionaries")
+    training = [
+        f"- Started from {literal(_public_name(init)) if init else 'random weights'}.",
+        f"- {checkpoint.step:,} steps on {literal(Path(data['root']).name)}, with seed {run.settings['seed']}.",
+        f"- Captions paired with images: {', '.join(paired) or 'none'}.",
+        f"- Text alone: {', '.join(plain) or 'none'}.",
+        f"- Dictionaries for code-switching: {', '.join(dictionaries) or 'none'}.",
+        f"- The data's fingerprints: {', '.join(f'{part} `{digest}`' for part, digest in run.data.items())}.",
+    ]
+    languages = [*paired, *plain, *(code for both in dictionaries for code in both.split("-"))]
+    sections = {"Training": training, "Scores": _scores(read_metrics(run_dir), checkpoint.step)}
+    return model_card(config, (code.partition("_")[0] for code in languages), sections)
+
+
+def _parts(run: RunRecord, kind: str) -> list[str]:
+    return [part.removeprefix(f"{kind}/") for part in run.data if part.startswith(f"{kind}/")]
+
+
+def _public_name(init: str) -> str:
+    """A card gets published, so it keeps a hub name whole, but only the end of a path."""
+    return Path(init).name if init.count("/") > 1 else init
+
+
+def _scores(metrics: list[dict[str, Any]], step: int) -> list[str]:
+    if not (validated := [line for line in metrics if line["step"] <= step and "val/loss" in line]):
+        return ["The run did not validate. `m3p evaluate` measures retrieval."]
+    line = validated[-1]
+    rows = [
+        f"| {name.removeprefix('val/')} | {value:.{1 if 'recall' in name else 3}f} |"
+        for name, value in line.items()
+        if name.startswith("val/") and value is not None
+    ]
+    where = f"On the validation split, at step {line['step']:,}. `m3p evaluate` measures the test split."
+    return [where, "", "| measure | value |", "| --- | --- |", *rows]

@@ -1,0 +1,133 @@
+"""The paper's table. A third of the pairs choose α and centring, and only the other two thirds are reported."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from m3p.data.order import key
+from m3p.errors import UserError
+from m3p.records import Record, Stored
+from m3p.wordsim.agreement import Space, ranks
+from m3p.wordsim.ratings import Rated
+
+ALPHAS = [step / 20 for step in range(21)]
+EXTREMES = 5
+
+
+class Score(Record):
+    spearman: float | None
+    alpha: float
+    centred: bool
+
+
+class Row(Record):
+    name: str
+    relevant: bool
+    pairs: int  # that are covered, of
+    reported: int
+    linguistic: float | None
+    visual: dict[str, Score]  # by kind, and only in a Relevant subset
+    multimodal: dict[str, Score]
+    sweep: dict[str, list[float | None]]  # over `alphas`
+
+    @property
+    def title(self) -> str:
+        return self.name + "-Relevant" * self.relevant
+
+
+class Extreme(Record):
+    first: str
+    second: str
+    by_people: float  # its rank among the covered pairs, where 1 is the most related
+    by_vectors: float
+
+
+class Findings(Stored):
+    format: str = "m3p-wordsim"
+    version: int = 1
+    alphas: list[float] = ALPHAS
+    rows: list[Row]
+    best_kind: str  # whose multimodal vectors the next two are of
+    best_pairs: dict[str, list[Extreme]]  # by rating set
+    worst_pairs: dict[str, list[Extreme]]
+
+
+def is_held_out(pair: Rated) -> bool:
+    """By its words, so that a pair which recurs, in one set or another, is never on both sides."""
+    return key(*sorted(pair[:2])) % 3 == 0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    ratings: Mapping[str, Sequence[Rated]]  # by set
+    spaces: Mapping[str, Space]  # by kind of visual vector; all cover the same words
+
+    def run(self) -> Findings:
+        rows = [self._row(name, relevant) for name in self.ratings for relevant in (False, True)]
+        kind = max(self.spaces, key=lambda kind: max(self._merits[kind, True].values()))
+        ordered = {name: self._by_error(name, kind) for name in self.ratings}
+        return Findings(
+            rows=rows,
+            best_kind=kind,
+            best_pairs={name: pairs[:EXTREMES] for name, pairs in ordered.items()},
+            worst_pairs={name: pairs[::-1][:EXTREMES] for name, pairs in ordered.items()},
+        )
+
+    def _space(self, kind: str, centred: bool) -> Space:
+        return self.spaces[kind].centred() if centred else self.spaces[kind]
+
+    def _reported(self, name: str) -> list[Rated]:
+        return [pair for pair in self.ratings[name] if not is_held_out(pair)]
+
+    @cached_property
+    def _merits(self) -> dict[tuple[str, bool], dict[tuple[float, bool], float]]:
+        """By kind and subset, then by α and centring: the sets' held-out correlations, weighted by their pairs."""
+        held_out = [list(filter(is_held_out, pairs)) for pairs in self.ratings.values()]
+
+        def merit(kind: str, relevant: bool, alpha: float, centred: bool) -> float:
+            found = [self._space(kind, centred).agreement(pairs, alpha, relevant) for pairs in held_out]
+            if alpha == 1 and all(each.spearman is None for each in found):
+                raise UserError("Too few rated pairs have both kinds of vector to choose α. Try m3p baseline score.")
+            return sum((each.spearman or 0) * each.pairs for each in found)
+
+        return {
+            subset: {setting: merit(*subset, *setting) for setting in product(ALPHAS, (False, True))}
+            for subset in product(self.spaces, (False, True))
+        }
+
+    def _choose(self, kind: str, relevant: bool, alphas: Sequence[float] = ALPHAS) -> tuple[float, bool]:
+        return max(product(alphas, (False, True)), key=self._merits[kind, relevant].__getitem__)
+
+    def _row(self, name: str, relevant: bool) -> Row:
+        pairs = self._reported(name)
+
+        def score(kind: str, alpha: float, centred: bool) -> Score:
+            found = self._space(kind, centred).agreement(pairs, alpha, relevant)
+            return Score(spearman=found.spearman, alpha=alpha, centred=centred)
+
+        text_alone = next(iter(self.spaces.values())).agreement(pairs, 1, relevant)
+        both = {kind: score(kind, *self._choose(kind, relevant)) for kind in self.spaces}
+        return Row(
+            name=name,
+            relevant=relevant,
+            pairs=text_alone.pairs,
+            reported=len(pairs),
+            linguistic=text_alone.spearman,
+            visual={kind: score(kind, *self._choose(kind, relevant, [0])) for kind in self.spaces if relevant},
+            multimodal=both,
+            sweep={kind: [score(kind, alpha, both[kind].centred).spearman for alpha in ALPHAS] for kind in both},
+        )
+
+    def _by_error(self, name: str, kind: str) -> list[Extreme]:
+        """The Relevant pairs, starting with those whose two ranks are closest."""
+        alpha, centred = self._choose(kind, relevant=True)
+        space = self._space(kind, centred)
+        pairs = space.covered(self._reported(name), relevant=True)
+        people, vectors = ranks(-np.array([pair.rating for pair in pairs])), ranks(-space.cosines(pairs, alpha))
+        return [
+            Extreme(first=pairs[n].first, second=pairs[n].second, by_people=people[n], by_vectors=vectors[n])
+            for n in np.argsort(abs(people - vectors), kind="stable")
+        ]

@@ -1,0 +1,82 @@
+"""Pairs of words with people's ratings of how related they are, such as MEN and WordSim353."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from m3p.errors import UserError
+from m3p.ingest.table import HEADER_WITHIN
+from m3p.ingest.textfile import SEPARATORS, at_line, read_lines
+from m3p.wordsim.words import word_key
+
+log = logging.getLogger(__name__)
+
+_is_number = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE).fullmatch
+_COLUMNS = [re.compile(name, re.IGNORECASE) for name in (r"word.?1$", r"word.?2$", "score|sim|mean|human|rating")]
+_PART_OF_SPEECH = re.compile(r"-[nvj]$")
+
+
+class Rated(NamedTuple):
+    first: str
+    second: str
+    rating: float
+
+
+def read_ratings(path: Path) -> list[Rated]:
+    """Two words and a number on each line, in that order unless a header says otherwise. Repeats are kept."""
+    lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip(f" {SEPARATORS}")}
+    separator = next((each for each in "\t;|," if 2 * sum(each in line for line in lines.values()) > len(lines)), " ")
+    rows = {number: _cells(line, separator) for number, line in lines.items()}
+    start, columns, width = _find_start(rows, path)
+
+    pairs = []
+    for number, cells in rows.items():
+        if number >= start and not lines[number].startswith("#"):
+            with at_line(path, number):
+                if len(cells) > width or (pair := _pair(cells, columns)) is None:
+                    raise UserError(f"expected two words and a rating, but found {lines[number][:60]!r}.")
+            pairs.append(pair)
+    if not pairs:
+        raise UserError(f"{path} holds no pairs.")
+    if all(map(_PART_OF_SPEECH.search, rated_words(pairs))):  # MEN's lemma form
+        return [Rated(first[:-2], second[:-2], rating) for first, second, rating in pairs]
+    return pairs
+
+
+def rated_words(pairs: Iterable[Rated]) -> set[str]:
+    return {word for pair in pairs for word in pair[:2]}
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # a cell too long to be a word
+        return []
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return [cell.strip() for cell in cells]
+
+
+def _pair(cells: list[str], columns: list[int]) -> Rated | None:
+    first, second, rating = (cells[column] if column < len(cells) else "" for column in columns)
+    if first and second and _is_number(rating):
+        return Rated(word_key(first), word_key(second), float(rating.replace(",", ".")))
+    return None
+
+
+def _find_start(rows: dict[int, list[str]], path: Path) -> tuple[int, list[int], int]:
+    """The first line of pairs, the three columns to read, and how many columns a line may have."""
+    opening = list(rows.items())[:HEADER_WITHIN]
+    for number, cells in opening:
+        named = [column for name in _COLUMNS for column, cell in enumerate(cells) if name.search(cell)]
+        if len(named) == len(_COLUMNS):
+            return number + 1, named, len(cells)
+    for above, (number, cells) in enumerate(opening):
+        if _pair(cells, [0, 1, 2]) and not cells[0].startswith("#"):
+            if above:
+                log.info("%s: passed over %d lines above the first pair.", path.name, above)
+            return number, [0, 1, 2], 3
+    raise UserError(f"{path} does not start with two words and a rating on a line, or a header: word1, word2, score.")

@@ -1,0 +1,62 @@
+"""Word vectors from photos: a CNN's penultimate layer pooled two ways, and the older bag of visual words."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm import tqdm
+
+from m3p.data.lines import evenly_spaced
+from m3p.errors import UserError
+from m3p.hardware import tune_cpu
+from m3p.ingest.grid import Grid
+from m3p.ingest.photos import open_batches, photo_files, photo_or_fault
+from m3p.model.config import Pooling
+from m3p.model.fusion import pool
+from m3p.wordsim.bovw import SIDE, BagOfVisualWords
+from m3p.wordsim.vectors import Vectors
+
+log = logging.getLogger(__name__)
+
+BATCH, PHOTOS_TO_CLUSTER = 16, 300
+
+
+def visual_vectors(folder: Path, shown: Mapping[str, Sequence[str]], cnn: str, clusters: int) -> dict[str, Vectors]:
+    """By kind. `shown` lists each word's photos."""
+    tune_cpu()
+    names = sorted({name for photos in shown.values() for name in photos})
+    network, bag = Grid(cnn, SIDE, grid=1), BagOfVisualWords(_sample(folder, names), clusters)
+    deep: dict[str, np.ndarray] = {}
+    counted: dict[str, np.ndarray] = {}
+    with tqdm(desc="describe", total=len(names), unit="photo", mininterval=1) as progress:
+        for sound, faults in open_batches(photo_files(folder, names), BATCH):
+            for name, fault in faults.items():
+                log.warning("Left out %s: %s", folder / name, fault)
+            if photos := list(sound.values()):
+                deep.update(zip(sound, (regions.features[0] for regions in network.detect(photos)), strict=True))
+                counted.update(zip(sound, bag.describe(photos), strict=True))
+            progress.update(len(sound) + len(faults))
+
+    def pooled(of_photo: Mapping[str, np.ndarray], how: Pooling) -> Iterator[tuple[str, np.ndarray]]:
+        for word, photos in shown.items():
+            if rows := [torch.from_numpy(of_photo[name]) for name in photos if name in of_photo]:
+                yield word, pool(torch.stack(rows), torch.zeros(len(rows), dtype=torch.int64), 1, how)[0].numpy()
+
+    return {
+        "bovw": dict(pooled(counted, "mean")),
+        "cnn-mean": dict(pooled(deep, "mean")),
+        "cnn-max": dict(pooled(deep, "max")),
+    }
+
+
+def _sample(folder: Path, names: Sequence[str]) -> Iterator[Image.Image]:
+    places, sound = evenly_spaced(len(names), PHOTOS_TO_CLUSTER), 0
+    for place in tqdm(places, "cluster", unit="photo", delay=2):
+        if not isinstance(photo := photo_or_fault(folder / names[place]), str):
+            sound += 1
+            yield photo
+    if not sound:
+        raise UserError(f"Cannot read the photos in {folder}, such as {names[places[-1]]}: {photo}")

@@ -1,0 +1,17 @@
+"""What counts as a word, and as the same word. Case never matters."""
+
+import regex
+
+from m3p.data.switching import SPACED_WORD, dictionary_key
+from m3p.ingest.textfile import tidy
+
+_find_words = regex.compile(SPACED_WORD, regex.VERSION1).findall
+
+
+def word_key(word: str) -> str:
+    """A phrase is joined by underscores, as in word2vec's files."""
+    return dictionary_key(tidy(word)).replace(" ", "_")
+
+
+def words_of(text: str) -> list[str]:
+    return _find_words(dictionary_key(tidy(text)))
