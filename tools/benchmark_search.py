@@ -8,6 +8,7 @@ The embeddings and regions are generated. Without MODEL it takes the paper's sha
 import argparse
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -64,7 +65,7 @@ def main() -> None:
     else:
         model = Retriever(M3P(PAPER).to(default_device()), Tokenizer.from_transformers("FacebookAI/xlm-roberta-base"))
     assert model.config.extractor is not None
-    generated = generate_regions(model.config.extractor, np.random.default_rng(0))
+    generated = generate_regions(replace(model.config.extractor, num_classes=1), np.random.default_rng(0))
     regions = Regions(**{name: each[: arguments.regions] for name, each in vars(generated).items()})
     nearest = TimedNearest(normalize(torch.randn(arguments.photos, model.config.width)))
 

@@ -104,7 +104,7 @@ def test_the_card_has_the_data_languages_and_scores(data, exported, tmp_path):
 
 
 @pytest.mark.parametrize(("size", "width", "spread"), [(3, 5, 1), (5000, 96, 1), (5000, 96, 0.01), (5000, 7, 1)])
-def test_the_nearest_are_exactly_those_of_a_full_product(size, width, spread):
+def test_the_nearest_are_those_of_a_full_product(size, width, spread):
     torch.manual_seed(0)
     embeddings = torch.nn.functional.normalize(torch.randn(width) + spread * torch.randn(size, width))
     nearest = Nearest(embeddings)
