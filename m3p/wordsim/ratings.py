@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _is_number = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE).fullmatch
 _COLUMNS = [re.compile(name, re.IGNORECASE) for name in (r"word.?1$", r"word.?2$", "score|sim|mean|human|rating")]
+_is_heading = re.compile(r"(?!(nan?|n/a|null|inf|infinity)$)[^\W\d]\D*", re.IGNORECASE).fullmatch
 _PART_OF_SPEECH = re.compile(r"-[nvj]$")
 
 
@@ -75,7 +76,8 @@ def _find_start(rows: dict[int, list[str]], path: Path) -> tuple[int, list[int],
         if len(named) == len(_COLUMNS):
             return number + 1, named, len(cells)
     for above, (number, cells) in enumerate(opening):
-        if _pair(cells, [0, 1, 2]) and not cells[0].startswith("#"):
+        # A first pair with a bad rating must be refused, not taken for a header.
+        if len(cells) > 1 and not cells[0].startswith("#") and not _is_heading(" ".join(cells[2:])):
             if above:
                 log.info("%s: passed over %d lines above the first pair.", path.name, above)
             return number, [0, 1, 2], 3

@@ -1,11 +1,12 @@
-"""What counts as a word, and as the same word. Case never matters."""
+"""What counts as a word, and as the same word. Case never matters, and Chinese or Japanese must come segmented."""
 
 import regex
 
-from m3p.data.switching import SPACED_WORD, dictionary_key
+from m3p.data.switching import dictionary_key
 from m3p.ingest.textfile import tidy
 
-_find_words = regex.compile(SPACED_WORD, regex.VERSION1).findall
+_LETTERS = r"[\p{L}\p{M}\p{N}]+"
+_find_words = regex.compile(rf"{_LETTERS}(?:['-]{_LETTERS})*").findall
 
 
 def word_key(word: str) -> str:

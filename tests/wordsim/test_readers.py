@@ -36,7 +36,8 @@ def test_ratings_as_people_save_them(tmp_path, text):
         ("", "does not start with"),
         ("word1 word2 score\n", "holds no pairs"),
         ("sun moon 7\ncat dog\n", "line 2: expected two words"),
-        ("sun moon 7\ncat dog nan\n", "line 2"),
+        ("sun moon NaN\ncat dog 9\n", "line 1"),
+        ("sun,moon,\ncat,dog,9\n", "line 1"),
         ("word1,word2,score\nsun,moon,7,5\n", "line 2"),
     ],
 )

@@ -92,12 +92,12 @@ def test_visual_words_tell_textures_apart():
 
 def test_photos_are_labelled_by_folder_tags_or_captions(data, tmp_path, caplog):
     photos = ["Dog/1.jpg", "Dog/more/2.jpg", "ice cream/3.jpg", "4.jpg"]
-    wanted = {"dog", "ice_cream", "sun"}
+    wanted = {"dog", "ice_cream", "sun", "犬"}
     assert photos_by_word(by_folder(photos), wanted, 1, 9) == {"dog": photos[:2], "ice_cream": [photos[2]]}
     assert photos_by_word(by_folder(photos), wanted, 2, 1) == {"dog": photos[:1]}
-    (tmp_path / "tags.csv").write_text('image,tags\n4,"Sun, dog"\n1.jpg,sun;sun\n5.jpg,dog\n')
+    (tmp_path / "tags.csv").write_text('image,tags\n4,"Sun, dog, 犬"\n1.jpg,sun;sun\n5.jpg,dog\n')
     found = photos_by_word(by_captions(photos, tmp_path / "tags.csv", "en"), wanted, 1, 9)
-    assert found == {"dog": ["4.jpg"], "sun": ["4.jpg", "Dog/1.jpg"]}
+    assert found == {"dog": ["4.jpg"], "sun": ["4.jpg", "Dog/1.jpg"], "犬": ["4.jpg"]}
     assert "such as 5.jpg" in caplog.text
 
     german = dict(captions_of(data, "val", "de"))
