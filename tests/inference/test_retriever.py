@@ -52,6 +52,15 @@ def test_search_orders_as_evaluation_does_with_whichever_heads_there_are(data, e
             model.encode_text("red")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("fusion", ["joint", "concat"])
+def test_a_gpu_scores_as_a_cpu_does(data, photos, tmp_path, fusion):
+    train(data, tmp_path / "run", {"model.fusion": fusion})
+    export_model(tmp_path / "run", tmp_path / "model")
+    models = (Retriever.from_pretrained(tmp_path / "model", device=device) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(*(model.score("red circle", sorted(photos.iterdir())) for model in models), atol=1e-3)
+
+
 def test_one_or_many_or_none_as_paths_or_images(model, photos):
     file = min(photos.iterdir())
     turned = Image.open(file).convert("RGBA").rotate(180)
