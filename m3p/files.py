@@ -8,11 +8,13 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from m3p.errors import UserError
 
 PARTIAL = ".partial"
+MARK_WITHIN = 65536  # bytes of either end of a file
 
 
 def sha256(path: Path) -> str:
@@ -72,6 +74,19 @@ def has_content(folder: Path) -> bool:
 def refuse_taken(out: Path) -> None:
     if has_content(out):
         raise UserError(f"{out} already exists. Choose another place, or remove it.")
+
+
+def check_output(path: Path | None, mark: str) -> None:
+    """Before the work, not after it. Only an earlier output of the same kind, which holds `mark`, may be replaced."""
+    if path is None:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if (path.exists() and not path.is_file()) or not os.access(path.parent, os.W_OK):
+        raise UserError(f"{path} is not a file that can be written.")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            if max(content.find(mark.encode(), 0, MARK_WITHIN), content.find(mark.encode(), -MARK_WITHIN)) < 0:
+                raise UserError(f"{path} holds something else, which would be lost. Choose another name, or remove it.")
 
 
 @contextmanager

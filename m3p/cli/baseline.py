@@ -6,9 +6,10 @@ from pathlib import Path
 
 from m3p.cli.options import Verbs, add_verb, positive, share, up_to
 from m3p.errors import UserError
-from m3p.files import atomic, refuse_taken, write_text
+from m3p.files import atomic, check_output, refuse_taken, write_text
 
 KINDS = ("bovw", "cnn-mean", "cnn-max")
+PLOT_MARK, SCORE_FORMAT = "m3p baseline table", "m3p-wordsim-score"
 PAIRS_HELP = "two words and a rating on each line, as in MEN and WordSim353"
 VECTORS_HELP = "in word2vec's text or .bin format, or GloVe's"
 
@@ -51,7 +52,7 @@ def add_to(verbs: Verbs) -> None:
 
     add = add_verb(steps, "score", "score two files of vectors at one α, on all the pairs", _score).add_argument
     add("--linguistic", metavar="VECTORS", type=Path, required=True, help=VECTORS_HELP)
-    add("--visual", metavar="VECTORS", type=Path, required=True, help="likewise")
+    add("--visual", metavar="VECTORS", type=Path, required=True, help="likewise, such as visual/cnn-mean.txt")
     add("--pairs", metavar="FILE", type=Path, required=True, help=PAIRS_HELP)
     add("--alpha", metavar="A", type=share, default=0.5, help="the linguistic weight (default: %(default)s)")
     add("--json", metavar="FILE", type=Path, help="also write the figures here")
@@ -106,6 +107,10 @@ def _visual(arguments: argparse.Namespace) -> None:
 def _table(arguments: argparse.Namespace) -> None:
     if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"--plot {arguments.plot} must end in .png, .svg or .pdf.")
+    if not arguments.visual.is_dir():
+        raise UserError(f"--visual {arguments.visual} must be the folder that m3p baseline visual wrote.")
+    check_output(arguments.plot, PLOT_MARK)
+    check_output(arguments.json, '"m3p-wordsim"')
     from m3p.wordsim.agreement import Space
     from m3p.wordsim.experiment import Experiment
     from m3p.wordsim.ratings import rated_words, read_ratings
@@ -122,12 +127,13 @@ def _table(arguments: argparse.Namespace) -> None:
     findings = Experiment(ratings, spaces).run()
     print(describe(findings))
     if arguments.plot:
-        plot_sweep(findings, arguments.plot)
+        plot_sweep(findings, arguments.plot, PLOT_MARK)
     if arguments.json:
         findings.write(arguments.json)
 
 
 def _score(arguments: argparse.Namespace) -> None:
+    check_output(arguments.json, f'"{SCORE_FORMAT}"')
     from m3p.wordsim.agreement import Space
     from m3p.wordsim.ratings import rated_words, read_ratings
     from m3p.wordsim.vectors import read_vectors
@@ -139,5 +145,6 @@ def _score(arguments: argparse.Namespace) -> None:
         value = "undefined" if each.spearman is None else f"{each.spearman:.4f}"
         print(f"{name}: Spearman {value} on {each.pairs:,} of {len(pairs):,} pairs")
     if arguments.json:
-        report = {"alpha": arguments.alpha, "pairs": len(pairs)} | {name: dict(each) for name, each in found.items()}
+        report = {"format": SCORE_FORMAT, "version": 1, "alpha": arguments.alpha, "pairs": len(pairs)}
+        report |= {name: dict(each) for name, each in found.items()}
         write_text(arguments.json, json.dumps(report, indent=1) + "\n")

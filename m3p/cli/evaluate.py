@@ -1,13 +1,12 @@
 """m3p evaluate"""
 
 import argparse
-import os
 import signal
 from pathlib import Path
 
 from m3p.cli.options import Verbs, add_verb, positive, weight
 from m3p.cluster.place import Place, assigned_place
-from m3p.errors import UserError
+from m3p.files import check_output
 from m3p.retrieval.defaults import MATCH_WEIGHT, SHORTLIST
 
 
@@ -31,10 +30,7 @@ def add_to(verbs: Verbs) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # SLURM's warning: there is nothing to save, so use the time left
-    if arguments.json:  # found out now, not after hours of scoring
-        arguments.json.parent.mkdir(parents=True, exist_ok=True)
-        if arguments.json.is_dir() or not os.access(arguments.json.parent, os.W_OK):
-            raise UserError(f"--json {arguments.json} is not a file that can be written.")
+    check_output(arguments.json, '"m3p-results"')
 
     from m3p.cluster.world import join_world
     from m3p.retrieval.evaluate import Evaluation

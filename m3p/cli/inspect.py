@@ -5,8 +5,9 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from m3p.cli.options import Verbs, add_verb, up_to
+from m3p.cli.options import PAGE_MARK, Verbs, add_verb, up_to
 from m3p.errors import UserError
+from m3p.files import check_output, write_text
 
 if TYPE_CHECKING:
     from m3p.data.dataset import Dataset
@@ -26,6 +27,8 @@ def add_to(verbs: Verbs) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    check_output(arguments.html, PAGE_MARK)
+
     from m3p.data.dataset import Dataset
     from m3p.inspection.checksums import verify
     from m3p.inspection.summary import Summary
@@ -66,7 +69,6 @@ def _settings(dataset: "Dataset", overrides: list[str]) -> "Settings":
 
 def _write_page(settings: "Settings", tokenizer: "Tokenizer", arguments: argparse.Namespace) -> None:
     from m3p.data.corpus import Corpus
-    from m3p.files import write_text
     from m3p.ingest.extract import photo_folder
     from m3p.pages.samples import render_samples
 

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
+PAGE_MARK = '<meta name="generator" content="m3p">'
+
 
 def add_verb(
     verbs: Verbs, name: str, summary: str, run: Callable[[argparse.Namespace], None]

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from m3p.cli.options import Verbs, add_verb, positive, up_to
-from m3p.files import write_text
+from m3p.cli.options import PAGE_MARK, Verbs, add_verb, positive, up_to
+from m3p.errors import UserError
+from m3p.files import check_output, write_text
 
 
 def add_to(verbs: Verbs) -> None:
@@ -12,7 +13,7 @@ def add_to(verbs: Verbs) -> None:
     add("runs", metavar="RUN", type=Path, nargs="+")
     add("--out", metavar="FILE", type=Path, default=Path("report.html"), help="default: %(default)s")
     add("--data", type=Path, help="to measure recall on (default: each run's own)")
-    add("--split", default="val", help="default: %(default)s")
+    add("--split", choices=("train", "val", "test"), default="val", help="default: %(default)s")
     add("--max-images", type=positive, default=250, help="of that split (default: %(default)s)")
     add("--examples", type=up_to(100), default=2, help="queries in each language (default: %(default)s)")
     add("--images", metavar="DIR", type=Path, help="the photos (default: where m3p extract found them)")
@@ -20,6 +21,11 @@ def add_to(verbs: Verbs) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    check_output(arguments.out, PAGE_MARK)
+    for folder in (arguments.data, arguments.images):
+        if folder and not folder.is_dir():
+            raise UserError(f"{folder} is not a folder.")
+
     from m3p.hardware import tune_cpu
     from m3p.pages.report import render_report
     from m3p.pages.trial import Trial

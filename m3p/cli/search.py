@@ -4,11 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
-from m3p.cli.options import Verbs, add_verb, up_to
-from m3p.files import write_text
+from m3p.cli.options import PAGE_MARK, Verbs, add_verb, up_to
+from m3p.errors import UserError
+from m3p.files import check_output, write_text
 from m3p.tables import table
 
-STDOUT = Path("-")
+STDOUT, FORMAT = Path("-"), "m3p-hits"
 
 
 def add_to(verbs: Verbs) -> None:
@@ -22,12 +23,18 @@ def add_to(verbs: Verbs) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.json not in (None, STDOUT):
+        if not arguments.json.suffix:  # more likely the query's first word
+            raise UserError(f"Put --json after the query, or give it a name such as {arguments.json}.json.")
+        check_output(arguments.json, f'"{FORMAT}"')
+    check_output(arguments.html, PAGE_MARK)
+
     from m3p.inference.index import Index
 
     query = " ".join(arguments.query)
     hits = Index(arguments.index, arguments.model).search(query, arguments.top)
     found = [{"rank": rank, "score": hit.score, "file": str(hit.file)} for rank, hit in enumerate(hits, 1)]
-    listing = json.dumps({"query": query, "hits": found}, indent=1, ensure_ascii=False)
+    listing = json.dumps({"format": FORMAT, "version": 1, "query": query, "hits": found}, indent=1, ensure_ascii=False)
     if arguments.json == STDOUT:
         print(listing)
     else:

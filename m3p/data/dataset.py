@@ -98,6 +98,8 @@ class Dataset:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise UserError(f"There is no data set at {root}. Make one with m3p prepare.")
+        if (root / "model.safetensors").exists():
+            raise UserError(f"{root} is a model, not a data set.")
         self.root = root
 
     @cached_property

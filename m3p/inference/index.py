@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
-from tqdm import tqdm
 
 from m3p.errors import UserError
 from m3p.files import has_content, locked, sha256
 from m3p.inference.hub import model_folder
 from m3p.inference.nearest import Nearest
 from m3p.inference.retriever import PHOTOS_AT_ONCE, Candidates, Hit, Retriever
-from m3p.inference.store import Entry, PhotoStore, Stamp
-from m3p.ingest.photos import list_photos, open_batches, photo_files
+from m3p.inference.store import Entry, PhotoStore, Stamp, Stamps
+from m3p.ingest.photos import list_photos, sound_batches
 from m3p.model.folder import FILES
 from m3p.records import Stored
 
@@ -71,7 +70,10 @@ class Index:
 
     def search(self, query: str, top_k: int = 10) -> list[Hit]:
         found = self.model.rank(query, self._candidates, top_k)
-        return [Hit(number, self._images / self._names[number], score) for number, score in found]
+        hits = [Hit(number, self._images / self._names[number], score) for number, score in found]
+        if gone := [hit.file for hit in hits if hit.file and not hit.file.exists()]:
+            log.warning("Some of these photos are gone, such as %s. Run m3p index again.", gone[0])
+        return hits
 
 
 def update_index(model: str | PathLike[str], images: Path, out: Path) -> Changes:
@@ -86,38 +88,39 @@ def update_index(model: str | PathLike[str], images: Path, out: Path) -> Changes
     )
 
     with locked(out / ".lock", f"Another process is indexing into {out}."):
-        _check_same(record, out)
+        if not (out / RECORD).exists():
+            record.write(out / RECORD)
+        before, store = IndexRecord.read(out / RECORD), PhotoStore(out / PHOTOS)
+        store.create()
+        _check_same(before, record, known := store.stamps(), present, out)
         record.write(out / RECORD)
-        (store := PhotoStore(out / PHOTOS)).create()
-        known = store.stamps()
         store.remove(name for name, stamp in known.items() if present.get(name) != stamp)
-        todo, broken = [name for name, stamp in present.items() if known.get(name) != stamp], 0
-        with tqdm(desc="index", total=len(todo), unit="photo", mininterval=1, delay=1) as progress:
-            for sound, faults in open_batches(photo_files(images, todo), PHOTOS_AT_ONCE):
-                for name, fault in faults.items():
-                    log.warning("Left out %s: %s", images / name, fault)
-                regions = detector.detect(list(sound.values())) if sound else []
-                embeddings = retriever.encode_regions(regions) if retriever.embeds else [None] * len(sound)
-                store.add(
-                    Entry(name, present[name], embedding, its if retriever.matches else None)
-                    for name, embedding, its in zip(sound, embeddings, regions, strict=True)
-                )
-                broken += len(faults)
-                progress.update(len(sound) + len(faults))
-        if broken == len(present):
+        todo, read = [name for name, stamp in present.items() if known.get(name) != stamp], 0
+        for batch in sound_batches(images, todo, PHOTOS_AT_ONCE, "index"):
+            regions = detector.detect(list(batch.values()))
+            embeddings = retriever.encode_regions(regions) if retriever.embeds else [None] * len(batch)
+            store.add(
+                Entry(name, present[name], embedding, its if retriever.matches else None)
+                for name, embedding, its in zip(batch, embeddings, regions, strict=True)
+            )
+            read += len(batch)
+        if len(todo) - read == len(present):
             raise UserError(f"None of the photos in {images} can be read.")
         record.model_copy(update={"complete": True}).write(out / RECORD)
-    return Changes(len(todo) - broken, len(present) - len(todo), len(known.keys() - present.keys()), broken)
+    return Changes(read, len(present) - len(todo), len(known.keys() - present.keys()), len(todo) - read)
 
 
-def _check_same(now: IndexRecord, out: Path) -> None:
+def _check_same(before: IndexRecord, now: IndexRecord, known: Stamps, present: Stamps, out: Path) -> None:
     """The model and the photos may have moved, but others would undo the work that the index holds."""
-    if not (out / RECORD).exists():
-        return
-    before = IndexRecord.read(out / RECORD)
     if before.model_sha256 != now.model_sha256:
         raise UserError(f"{out} was made with another model, from {before.model}. Choose another --out.")
-    if before.images.exists() and not before.images.samefile(now.images):
+    if before.images.exists():
+        same = before.images.samefile(now.images)
+    else:  # it has moved, or its disk is not mounted
+        same = 2 * sum(name in present and present[name].size == each.size for name, each in known.items()) >= len(
+            known
+        )
+    if not same:
         raise UserError(f"{out} is an index of {before.images}, not of {now.images}. Choose another --out.")
 
 

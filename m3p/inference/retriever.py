@@ -26,6 +26,7 @@ from m3p.inference.nearest import Nearest
 from m3p.ingest.detector import Detector, recorded_detector
 from m3p.ingest.photos import photo_or_fault, plain_photo
 from m3p.ingest.textfile import checked, tidy
+from m3p.model.card import read_card
 from m3p.model.folder import CARD, load_model, save_model
 from m3p.model.network import M3P
 from m3p.retrieval.ranking import Ranking
@@ -69,8 +70,7 @@ class Retriever:
         """From what `m3p export` wrote, in a folder or on the hub. It takes the GPU if there is one."""
         folder = model_folder(name, revision)
         network, tokenizer = load_model(folder)
-        card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).exists() else None
-        return cls(network.to(device or default_device()), tokenizer, card)
+        return cls(network.to(device or default_device()), tokenizer, read_card(folder / CARD))
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """To a new or empty folder."""
@@ -148,6 +148,8 @@ class Retriever:
             yield self.detector.detect(opened)
 
     def _views(self, texts: Sequence[str]) -> tuple[list[View], np.ndarray]:
+        for other in (text for text in texts if not isinstance(text, str)):
+            raise TypeError(f"A text must be a string, not {type(other).__name__}.")
         texts, limit = [tidy(checked(text, "A text")) for text in texts], self.config.max_caption_tokens
         if not all(texts):
             raise UserError("A text is empty.")
@@ -166,6 +168,8 @@ def _listed(photos: Photo | Iterable[Photo]) -> list[Photo]:
 
 
 def _open(photo: Photo) -> Image.Image:
+    if not isinstance(photo, str | PathLike | Image.Image):
+        raise TypeError(f"A photo must be a path or a PIL image, not {type(photo).__name__}.")
     opened = plain_photo(photo) if isinstance(photo, Image.Image) else photo_or_fault(Path(photo))
     if isinstance(opened, str):
         raise UserError(f"Cannot read {photo}: {opened}.")

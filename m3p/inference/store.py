@@ -25,6 +25,9 @@ class Stamp(NamedTuple):
     modified: int  # in nanoseconds
 
 
+Stamps = dict[str, Stamp]
+
+
 class Entry(NamedTuple):
     name: str
     stamp: Stamp
@@ -49,7 +52,7 @@ class PhotoStore:
         with self._transaction("rwc") as db:
             db.executescript(SCHEMA)
 
-    def stamps(self) -> dict[str, Stamp]:
+    def stamps(self) -> Stamps:
         with self._transaction() as db:
             return {name: Stamp(*stamp) for name, *stamp in db.execute("SELECT name, size, modified FROM photos")}
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image, ImageOps, UnidentifiedImageError
+from tqdm import tqdm
 
 from m3p.data.lines import chunks
 from m3p.errors import UserError, first_line
@@ -19,7 +21,7 @@ from m3p.ingest.tars import read_members
 
 log = logging.getLogger(__name__)
 
-EXTENSIONS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 # Pillow would otherwise go by the content, and hand a PostScript file named .jpg to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
@@ -33,10 +35,9 @@ def list_photos(folder: Path, or_shards: bool = True) -> list[str]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
     found: tuple[list[str], ...] = [], [], []
-    for path in (path.relative_to(folder) for path in folder.rglob("*")):
+    for path in (path.relative_to(folder) for path in _visible_files(folder)):
         for names, extensions in zip(found, (EXTENSIONS, {".tar"}, _NEEDS_CONVERTING), strict=True):
-            # Hidden files and folders, such as macOS's `._` twins, are not photos.
-            if path.suffix.lower() in extensions and not any(part.startswith(".") for part in path.parts):
+            if path.suffix.lower() in extensions:
                 names.append(path.as_posix())
     photos, shards, others = found
     if not (photos or or_shards):
@@ -51,6 +52,20 @@ def list_photos(folder: Path, or_shards: bool = True) -> list[str]:
     if not names:
         raise UserError(f"{folder} holds no photos ({', '.join(sorted(EXTENSIONS))}) and no .tar shards of them.")
     return names
+
+
+def _visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, unless they lead back up. Hidden files, such as macOS's `._` twins, are not photos."""
+    here = folder.resolve()
+    if any(each.is_relative_to(here) for each in above):
+        return
+    if above and not os.access(folder, os.R_OK | os.X_OK):
+        log.warning("Passed over %s, which may not be read.", folder)
+        return
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if not entry.name.startswith(".")]
+    for entry in visible:
+        yield from _visible_files(folder / entry.name, (*above, here)) if entry.is_dir() else [folder / entry.name]
 
 
 def is_shard(name: str) -> bool:
@@ -114,3 +129,16 @@ def open_batches(
                 {name: photo for name, photo in opened.items() if not isinstance(photo, str)},
                 {name: fault for name, fault in opened.items() if isinstance(fault, str)},
             )
+
+
+def sound_batches(folder: Path, names: Sequence[str], size: int, label: str) -> Iterator[dict[str, Image.Image]]:
+    """With a progress bar. The broken photos are named at the end."""
+    broken: dict[str, str] = {}
+    with tqdm(desc=label, total=len(names), unit="photo", mininterval=1, delay=1) as progress:
+        for sound, faults in open_batches(photo_files(folder, names), size):
+            broken |= faults
+            if sound:
+                yield sound
+            progress.update(len(sound) + len(faults))
+    for name, fault in broken.items():
+        log.warning("Left out %s: %s", folder / name, fault)

@@ -3,8 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from m3p.model.config import ModelConfig
+
+TITLE = "# An M3P model"
+SUMMARY = "For image-text retrieval across languages. Load it with `m3p.Retriever.from_pretrained`."
 
 
 def literal(text: object) -> str:
@@ -14,8 +18,19 @@ def literal(text: object) -> str:
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 
 
-def model_card(config: ModelConfig, languages: Iterable[str], sections: Mapping[str, Sequence[str]]) -> str:
-    """`sections` holds lines of Markdown by their heading."""
+def read_card(path: Path) -> str | None:
+    return path.read_text("utf-8", "replace") if path.exists() else None
+
+
+def model_card(
+    config: ModelConfig, languages: Iterable[str], sections: Mapping[str, Sequence[str]], earlier: str | None = None
+) -> str:
+    """`sections` holds lines of Markdown by their heading. `earlier` is the card of the model it started from."""
+    if earlier:
+        listed = re.search(r"(?m)^language: \[(.*)\]$", earlier)
+        languages = [*languages, *re.findall(r"\w+", listed[1] if listed else "")]
+        quoted = re.sub(r"(?s)\A---\n.*?\n---\n", "", earlier).replace(f"{TITLE}\n\n{SUMMARY}", "").strip()
+        sections = {**sections, "The model that it started from": [f"> {line}".rstrip() for line in quoted.split("\n")]}
     fusion = "The encoder reads text and regions together."
     if config.concat:
         fusion = (
@@ -29,5 +44,4 @@ def model_card(config: ModelConfig, languages: Iterable[str], sections: Mapping[
     ]
     header = f"---\nlibrary_name: m3p\nlanguage: {json.dumps(sorted(set(languages)))}\n---"
     body = ["\n".join([f"## {title}", "", *lines]) for title, lines in {"Model": model, **sections}.items()]
-    summary = "For image-text retrieval across languages. Load it with `m3p.Retriever.from_pretrained`."
-    return "\n\n".join([header, "# An M3P model", summary, *body]) + "\n"
+    return "\n\n".join([header, TITLE, SUMMARY, *body]) + "\n"

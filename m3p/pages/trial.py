@@ -1,5 +1,6 @@
 """Trying a run's model for the report: its recall in each language, and the photos that a few queries bring."""
 
+import logging
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from m3p.cluster.place import Place
 from m3p.cluster.world import World
 from m3p.data.dataset import Dataset
 from m3p.data.lines import evenly_spaced
+from m3p.errors import UserError
 from m3p.hardware import default_device
 from m3p.ingest.extract import photo_folder
 from m3p.pages.render import thumbnail
@@ -18,6 +20,8 @@ from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.results import Results
 from m3p.retrieval.task import Answers
 from m3p.training.run import find_checkpoint
+
+log = logging.getLogger(__name__)
 
 TOP, SIDE = 5, 240
 
@@ -52,6 +56,8 @@ class Trial:
 
     def run(self, run_dir: Path, own_data: Path) -> Outcome:
         checkpoint, data, examples = find_checkpoint(run_dir, None), self.data or own_data, []
+        if not data.is_dir():
+            raise UserError(f"Its data, {data}, is not found from here. Say where it is with --data.")
         folder = self.images or photo_folder(Dataset(data).regions.folder)
         photo = cache(lambda name: thumbnail(folder, name, SIDE))
 
@@ -68,4 +74,7 @@ class Trial:
                 examples.append(Example(answers.language, answers.captions[row], photos))
 
         evaluation = Evaluation(checkpoint.folder, data, self.split, max_images=self.max_images)
-        return Outcome(checkpoint.step, data, evaluation.run(World(Place(), default_device()), pick_examples), examples)
+        results = evaluation.run(World(Place(), default_device()), pick_examples)
+        if missing := [each.name for example in examples for each in example.photos if not each.photo]:
+            log.warning("Some photos were not found, such as %s. Say where they are with --images.", missing[0])
+        return Outcome(checkpoint.step, data, results, examples)

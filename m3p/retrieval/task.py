@@ -57,7 +57,7 @@ class RetrievalTask:
     def measure(self, scorer: Scorer, ranking: Ranking, watch: Watcher | None = None) -> Results:
         """All ranks must call it."""
         ranking = ranking.for_heads(scorer.model.config.objectives)
-        images = f"the first {self._max_images} images" if self._max_images else "all images"
+        images = f"up to the first {self._max_images} images" if self._max_images else "all images"
         folds = f"in folds of {self._fold_size}" if self._fold_size else "at once"
         return Results(
             split=self._split,

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from m3p.files import atomic, refuse_taken, write_text
-from m3p.model.card import literal, model_card
+from m3p.model.card import literal, model_card, read_card
 from m3p.model.config import ModelConfig
 from m3p.model.folder import CARD, CONFIG, FILES
 from m3p.records import read_record
 from m3p.training.checkpoints import Checkpoint
-from m3p.training.run import RECORD, RunRecord, find_checkpoint, read_metrics
+from m3p.training.run import INIT_CARD, RECORD, RunRecord, find_checkpoint, read_metrics
 
 
 def export_model(run_dir: Path, out: Path, step: int | None = None) -> Checkpoint:
@@ -40,7 +40,7 @@ def _card(run_dir: Path, checkpoint: Checkpoint) -> str:
     ]
     languages = [*paired, *plain, *(code for both in dictionaries for code in both.split("-"))]
     sections = {"Training": training, "Scores": _scores(read_metrics(run_dir), checkpoint.step)}
-    return model_card(config, (code.partition("_")[0] for code in languages), sections)
+    return model_card(config, (code.partition("_")[0] for code in languages), sections, read_card(run_dir / INIT_CARD))
 
 
 def _parts(run: RunRecord, kind: str) -> list[str]:

@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from m3p.errors import UserError
-from m3p.files import has_content, locked, remove_partials
+from m3p.files import has_content, locked, remove_partials, write_text
+from m3p.model.card import read_card
+from m3p.model.folder import CARD, WEIGHTS
+from m3p.model.starting import is_ours
 from m3p.records import Record, Stored
 from m3p.settings import Settings, flatten
 from m3p.training.checkpoints import Checkpoint, Checkpoints
@@ -20,6 +23,7 @@ from m3p.training.checkpoints import Checkpoint, Checkpoints
 log = logging.getLogger(__name__)
 
 RECORD, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
+INIT_CARD = "init-card.md"
 # What decides the samples, the model or which one is best. With one of these changed, it would be another experiment.
 FIXED = ("seed", "model.", "data.", "objectives.", "batch.pairs", "batch.texts", "validation.recall.")
 # The data is known by its fingerprint, so it may move.
@@ -61,7 +65,7 @@ class Run:
         self._changed: list[str] = []
 
     def lock(self) -> AbstractContextManager[None]:
-        for path in (self.folder / METRICS, self.folder / TENSORBOARD, self.checkpoints.folder):
+        for path in (*(self.folder / name for name in (METRICS, TENSORBOARD, WEIGHTS)), self.checkpoints.folder):
             if has_content(path) and not self._path.exists():
                 raise UserError(f"{path} is not from an m3p run, as there is no {RECORD}. Choose another run_dir.")
         return locked(self.folder / ".lock", f"Another live job is using {self.folder}. Stop it, or change run_dir.")
@@ -91,6 +95,14 @@ class Run:
             log.info("Changed since the last start: %s.", change)
         remove_partials(self.folder)
         self.checkpoints.clear_after(step)
+        # Kept for the exported card, as the starting model may be gone by then.
+        if (
+            step == 0
+            and (init := self._settings["model"]["init"])
+            and is_ours(init)
+            and (card := read_card(Path(init, CARD)))
+        ):
+            write_text(self.folder / INIT_CARD, card)
         packages = {package.name: package.version for package in distributions()}
         start = Start(
             time=datetime.now(UTC).isoformat(timespec="seconds"),

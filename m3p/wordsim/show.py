@@ -39,7 +39,7 @@ def describe(findings: Findings) -> str:
         ["α, chosen on the other third of the pairs", kinds],
         ["multimodal, whole sets", _settings(whole.multimodal)],
         ["multimodal, Relevant", _settings(relevant.multimodal)],
-        ["visual", _settings(relevant.visual)],
+        ["visual alone", _settings(relevant.visual)],
     ]
     extremes = [
         [[f"{name}-Relevant with {findings.best_kind}: {title}", "rank by people", "by the vectors"]]
@@ -50,7 +50,7 @@ def describe(findings: Findings) -> str:
     return "\n\n".join(map(table, [scores, settings, *extremes]))
 
 
-def plot_sweep(findings: Findings, path: Path) -> None:
+def plot_sweep(findings: Findings, path: Path, creator: str) -> None:
     sets = len(findings.rows) // 2
     page = Figure((4.5 * sets, 6), layout="constrained")
     for axes, row in zip(page.subplots(2, sets, sharex=True, squeeze=False).T.flat, findings.rows, strict=True):
@@ -63,4 +63,4 @@ def plot_sweep(findings: Findings, path: Path) -> None:
     page.supxlabel("α: 0 is images alone, and 1 is text alone. A dot marks the value chosen on other pairs.", size=10)
     page.supylabel("Spearman correlation", size=10)
     with atomic(path) as scratch:
-        page.savefig(scratch, format=path.suffix[1:].lower())
+        page.savefig(scratch, format=path.suffix[1:].lower(), metadata={"Creator": creator})

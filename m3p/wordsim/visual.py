@@ -1,6 +1,5 @@
 """Word vectors from photos: a CNN's penultimate layer pooled two ways, and the older bag of visual words."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -13,13 +12,11 @@ from m3p.data.lines import evenly_spaced
 from m3p.errors import UserError
 from m3p.hardware import tune_cpu
 from m3p.ingest.grid import Grid
-from m3p.ingest.photos import open_batches, photo_files, photo_or_fault
+from m3p.ingest.photos import photo_or_fault, sound_batches
 from m3p.model.config import Pooling
 from m3p.model.fusion import pool
 from m3p.wordsim.bovw import SIDE, BagOfVisualWords
 from m3p.wordsim.vectors import Vectors
-
-log = logging.getLogger(__name__)
 
 BATCH, PHOTOS_TO_CLUSTER = 16, 300
 
@@ -31,14 +28,10 @@ def visual_vectors(folder: Path, shown: Mapping[str, Sequence[str]], cnn: str, c
     network, bag = Grid(cnn, SIDE, grid=1), BagOfVisualWords(_sample(folder, names), clusters)
     deep: dict[str, np.ndarray] = {}
     counted: dict[str, np.ndarray] = {}
-    with tqdm(desc="describe", total=len(names), unit="photo", mininterval=1) as progress:
-        for sound, faults in open_batches(photo_files(folder, names), BATCH):
-            for name, fault in faults.items():
-                log.warning("Left out %s: %s", folder / name, fault)
-            if photos := list(sound.values()):
-                deep.update(zip(sound, (regions.features[0] for regions in network.detect(photos)), strict=True))
-                counted.update(zip(sound, bag.describe(photos), strict=True))
-            progress.update(len(sound) + len(faults))
+    for batch in sound_batches(folder, names, BATCH, "describe"):
+        photos = list(batch.values())
+        deep.update(zip(batch, (regions.features[0] for regions in network.detect(photos)), strict=True))
+        counted.update(zip(batch, bag.describe(photos), strict=True))
 
     def pooled(of_photo: Mapping[str, np.ndarray], how: Pooling) -> Iterator[tuple[str, np.ndarray]]:
         for word, photos in shown.items():

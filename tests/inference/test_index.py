@@ -88,6 +88,24 @@ def test_the_model_and_the_photos_may_move(exported, photos, tmp_path):
     assert_as_without_an_index(index, model, photos)
 
 
+def test_other_photos_cannot_take_over_while_its_own_are_away(index, exported, photos, tmp_path, caplog):
+    (other := tmp_path / "other").mkdir()
+    shutil.copy(min(photos.iterdir()), other)
+    photos.rename(tmp_path / "unmounted")
+    with pytest.raises(UserError, match="is an index of"):
+        update_index(exported, other, index)
+    assert len(Index(index).search(QUERY, 99)) == 19
+    assert "Run m3p index again" in caplog.text
+
+
+def test_linked_folders_are_followed_but_not_in_circles(exported, photos, tmp_path):
+    (top := tmp_path / "top").mkdir()
+    for link, target in ((top / "linked", photos), (top / "up", tmp_path), (photos / "back", top)):
+        link.symlink_to(target)
+    hits = Index.build(exported, top, tmp_path / "index").search(QUERY, 99)
+    assert sorted(hit.file for hit in hits) == sorted((top / "linked").glob("*.png"))
+
+
 def test_a_damaged_index_is_explained(index):
     (index / "photos.sqlite").write_bytes(b"something else entirely")
     with pytest.raises(UserError, match=r"Cannot use .*photos\.sqlite"):
@@ -98,6 +116,8 @@ def test_the_table_and_the_json_name_the_same_files(exported, photos, tmp_path, 
     min(photos.iterdir()).rename(photos / "two\nlines \x1b[2J.png")
     run(["index", str(exported), str(photos), "--out", index := str(tmp_path / "index")])
     assert "19 photos (19 read," in capsys.readouterr().out
+    run(["search", index, "x", "--json", str(tmp_path / "hits.json")])  # which the next may replace
+    capsys.readouterr()
     run(["search", index, *QUERY.split(), "-k", "19", "--json", str(tmp_path / "hits.json")])
     _, *rows = capsys.readouterr().out.splitlines()
     run(["search", index, QUERY, "-k", "19", "--json"])

@@ -109,7 +109,8 @@ def test_the_card_has_the_data_languages_and_scores(data, exported, tmp_path):
     ):
         assert expected in card
     assert str(tmp_path.parent) not in card
-    assert "Text alone: de, en, es, ru." in (exported / "README.md").read_text()
+    assert "Text alone: de, en, es, ru." in card.partition("## The model that it started from")[2]
+    assert card.count("library_name") == 1
 
 
 @pytest.mark.parametrize(("size", "width", "spread"), [(3, 5, 1), (5000, 96, 1), (5000, 96, 0.01), (5000, 7, 1)])

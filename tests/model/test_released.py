@@ -119,6 +119,7 @@ def test_it_evaluates_fine_tunes_and_searches_through_the_ordinary_commands(data
     first, *_, last = metrics(tmp_path / "run")
     assert last["val/loss"] < 0.8 * first["val/loss"]
     assert load_model(tuned)[0].config.regions_first
+    assert "Ni et al." in (tuned / "README.md").read_text()
 
 
 def test_by_default_it_takes_any_dump_of_its_width_and_nothing_else(data, stored, convert, photos, tmp_path):

@@ -49,9 +49,10 @@ def test_the_steps_lead_from_text_and_photos_to_the_table(data, pairs, cnn, tmp_
         "visual", data.parent / "images", "--captions", data, "--pairs", pairs, "--cnn", cnn, "--out", visual,
         "--max-images", 3,
     )  # fmt: skip
-    capsys.readouterr()
-    outputs = "--plot", tmp_path / "alpha.png", "--json", tmp_path / "table.json"
-    baseline("table", "--linguistic", words, "--visual", visual, "--pairs", pairs, *outputs)
+    for plot in ("alpha.pdf", "alpha.svg", "alpha.png") * 2:  # the second time over the first's
+        capsys.readouterr()
+        outputs = "--plot", tmp_path / plot, "--json", tmp_path / "table.json"
+        baseline("table", "--linguistic", words, "--visual", visual, "--pairs", pairs, *outputs)
 
     whole, relevant = json.loads((tmp_path / "table.json").read_text())["rows"]
     assert whole["linguistic"] == relevant["linguistic"] > 0.2
