@@ -1,6 +1,7 @@
 """The demo, from an installed copy and outside the checkout."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -58,8 +59,11 @@ def demo(program, folder):
     )
     *_, de, en, es, ru, _, _, search = output.splitlines()
     assert [line.split()[0] for line in (de, en, es, ru)] == list(switched) == ["de", "en", "es", "ru"]
-    assert "test-03128.png" in run(*shlex.split(search), cwd=folder)  # the scene that the query describes
-    assert "test-03128.png" in (folder / "out" / "hits.html").read_text()
+    hits = re.findall(r"\w+-\d+\.png", run(*shlex.split(search), cwd=folder))
+    rows = map(json.loads, (folder / "out/sources/captions.jsonl").read_text().splitlines())
+    wanted = {row["image"] for row in rows if "blue square" in row["caption"]}  # about one scene in seven
+    assert len(hits) == 10 and len(wanted.intersection(hits)) >= 7
+    assert hits[0] in (folder / "out" / "hits.html").read_text()
     return switched, plain
 
 

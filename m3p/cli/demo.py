@@ -15,7 +15,7 @@ def add_to(verbs: Verbs) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from m3p.demo.pipeline import make_data, sample_query, train_and_evaluate
+    from m3p.demo.pipeline import make_data, train_and_evaluate
     from m3p.inference.index import update_index
 
     out: Path = arguments.out
@@ -30,12 +30,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"The model is in {out / 'model'}, and its figures are in {out / 'results.json'}.")
     print("\nRetrieval among generated scenes that training never saw.")
     print(f"\nWithout code-switching:\n{plain.table()}\n\nWith code-switching:\n{switched.table()}")
-    search = shlex.join(
-        [_program(), "search", str(out / "index"), sample_query(data), "--html", str(out / "hits.html")]
-    )
-    print(
-        f"\nThe scenes in {out / 'images'} are indexed. Search them in English, German, Spanish or Russian:\n{search}"
-    )
+    print(f"\nSearch {out / 'images'} for a colour and a shape, in English, German, Spanish or Russian:")
+    print(shlex.join([_program(), "search", str(out / "index"), "blaues Quadrat", "--html", str(out / "hits.html")]))
 
 
 def _program() -> str:

@@ -12,7 +12,6 @@ from m3p.cluster.place import Place
 from m3p.cluster.preemption import StopRequest
 from m3p.cluster.world import join_world
 from m3p.compose import load_settings
-from m3p.data.dataset import Dataset
 from m3p.demo.languages import LANGUAGES
 from m3p.demo.scenes import distinct_scenes, draw
 from m3p.errors import UserError
@@ -99,7 +98,3 @@ def train_and_evaluate(data: Path, out: Path, changes: Sequence[str]) -> Results
         results = Evaluation(out / "model", data).run(world)
     results.write(out / "results.json")
     return results
-
-
-def sample_query(data: Path) -> str:
-    return Dataset(data).captions("test", "de")[0].text
