@@ -31,7 +31,7 @@ def model_card(
         languages = [*languages, *re.findall(r"\w+", listed[1] if listed else "")]
         quoted = re.sub(r"(?s)\A---\n.*?\n---\n", "", earlier).replace(f"{TITLE}\n\n{SUMMARY}", "").strip()
         sections = {**sections, "The model that it started from": [f"> {line}".rstrip() for line in quoted.split("\n")]}
-    fusion = "The encoder reads text and regions together."
+    fusion = "It has a matching head." if "mc_vlm" in config.objectives else "It has no matching head to rerank with."
     if config.concat:
         fusion = (
             f"This is the concatenation baseline: the text, at weight {config.concat.alpha:g}, beside the "
