@@ -76,6 +76,15 @@ def refuse_taken(out: Path) -> None:
         raise UserError(f"{out} already exists. Choose another place, or remove it.")
 
 
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill, which then becomes `out`. That must not be taken."""
+    refuse_taken(out)
+    with atomic(out) as scratch:
+        scratch.mkdir()
+        yield scratch
+
+
 def check_output(path: Path | None, mark: str) -> None:
     """Before the work, not after it. Only an earlier output of the same kind, which holds `mark`, may be replaced."""
     if path is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from m3p.cli.options import Verbs, add_verb, positive, share, up_to
 from m3p.errors import UserError
-from m3p.files import atomic, check_output, refuse_taken, write_text
+from m3p.files import check_output, new_folder, refuse_taken, write_text
 
 KINDS = ("bovw", "cnn-mean", "cnn-max")
 PLOT_MARK, SCORE_FORMAT = "m3p baseline table", "m3p-wordsim-score"
@@ -96,8 +96,7 @@ def _visual(arguments: argparse.Namespace) -> None:
     if arguments.captions:
         labels = by_captions(photos, arguments.captions, language_code(arguments.language))
     shown = photos_by_word(labels, words, arguments.min_images, arguments.max_images)
-    with atomic(arguments.out) as scratch:
-        scratch.mkdir()
+    with new_folder(arguments.out) as scratch:
         kinds = visual_vectors(arguments.images, shown, arguments.cnn, arguments.clusters)
         for kind, vectors in kinds.items():
             write_vectors(vectors, scratch / f"{kind}.txt")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from m3p.cli.options import Verbs, add_verb
 from m3p.errors import UserError
-from m3p.files import atomic, refuse_taken
+from m3p.files import new_folder, refuse_taken
 
 
 def add_to(verbs: Verbs) -> None:
@@ -33,8 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"{arguments.checkpoint} has {config.vocabulary:,} words, but {arguments.tokenizer} has "
             f"{tokenizer.size:,}. Name the right one with --tokenizer."
         )
-    with atomic(arguments.out) as scratch:
-        scratch.mkdir()
+    with new_folder(arguments.out) as scratch:
         save_model(scratch, config, weights, tokenizer, checkpoint.card(config))
     print(f"{arguments.out}: {config.layers} layers of width {config.width}, and the matching head.")
     for reason, keys in left_out.items():

@@ -117,9 +117,8 @@ def _check_same(before: IndexRecord, now: IndexRecord, known: Stamps, present: S
     if before.images.exists():
         same = before.images.samefile(now.images)
     else:  # it has moved, or its disk is not mounted
-        same = 2 * sum(name in present and present[name].size == each.size for name, each in known.items()) >= len(
-            known
-        )
+        found = sum(name in present and present[name].size == each.size for name, each in known.items())
+        same = 2 * found >= len(known)
     if not same:
         raise UserError(f"{out} is an index of {before.images}, not of {now.images}. Choose another --out.")
 

@@ -19,7 +19,7 @@ from m3p.data.lines import chunks
 from m3p.data.packing import View
 from m3p.data.samples import Regions
 from m3p.errors import UserError
-from m3p.files import atomic, refuse_taken
+from m3p.files import new_folder
 from m3p.hardware import default_device
 from m3p.inference.hub import model_folder
 from m3p.inference.nearest import Nearest
@@ -74,10 +74,8 @@ class Retriever:
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """To a new or empty folder."""
-        refuse_taken(Path(folder))
-        weights = {name: each.detach().cpu() for name, each in self.network.named_parameters()}
-        with atomic(Path(folder)) as scratch:
-            scratch.mkdir()
+        with new_folder(Path(folder)) as scratch:
+            weights = {name: each.detach().cpu() for name, each in self.network.named_parameters()}
             save_model(scratch, self.config, weights, self.tokenizer, self.card)
 
     def encode_text(self, texts: str | Iterable[str]) -> np.ndarray:

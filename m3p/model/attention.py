@@ -1,4 +1,4 @@
-"""Self-attention over sequences that lie end to end. Nothing else in the model knows where one ends."""
+"""Self-attention over sequences that lie end to end. Nothing else in the encoder knows where one ends."""
 
 from itertools import islice
 from typing import Any
@@ -16,6 +16,8 @@ class Layout:
 
     def __init__(self, runs: Runs, device: torch.device) -> None:
         self.runs = runs
+        lengths = [length for _, length in runs]
+        self.shortest, self.longest = min(lengths, default=0), max(lengths, default=0)
         self.offsets: Tensor | None = None
         if device.type == "cuda":
             self.offsets = sequence_offsets(runs).to(device, non_blocking=True)
@@ -31,8 +33,7 @@ def attend(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
         return qkv[:, 0]
     if layout.offsets is None:
         return _ByLength.apply(qkv, layout.runs, dropout)
-    lengths = [length for _, length in layout.runs]
-    return _jagged(qkv, layout.offsets, min(lengths), max(lengths), dropout)
+    return _jagged(qkv, layout.offsets, layout.shortest, layout.longest, dropout)
 
 
 class _ByLength(torch.autograd.Function):

@@ -69,8 +69,8 @@ def render_report(folders: Sequence[Path], trial: Trial | None) -> str:
         Reported(folder, colour(number), RunRecord.read(folder / RECORD), read_metrics(folder))
         for number, folder in enumerate(folders)
     ]
-    for run in runs:
-        if trial:
+    if trial:
+        for run in runs:
             run.attempt(trial)
     metrics, facts = [run.metrics for run in runs], [run.facts() for run in runs]
     settings = [flatten(run.record.settings) for run in runs]

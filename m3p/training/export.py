@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from m3p.files import atomic, refuse_taken, write_text
+from m3p.files import new_folder, write_text
 from m3p.model.card import literal, model_card, read_card
 from m3p.model.config import ModelConfig
 from m3p.model.folder import CARD, CONFIG, FILES
@@ -15,9 +15,7 @@ from m3p.training.run import INIT_CARD, RECORD, RunRecord, find_checkpoint, read
 
 def export_model(run_dir: Path, out: Path, step: int | None = None) -> Checkpoint:
     checkpoint = find_checkpoint(run_dir, step)
-    refuse_taken(out)
-    with atomic(out) as scratch:
-        scratch.mkdir()
+    with new_folder(out) as scratch:
         for name in FILES:
             shutil.copyfile(checkpoint.folder / name, scratch / name)
         write_text(scratch / CARD, _card(run_dir, checkpoint))

@@ -76,8 +76,11 @@ class Experiment:
             worst_pairs={name: pairs[::-1][:EXTREMES] for name, pairs in ordered.items()},
         )
 
-    def _space(self, kind: str, centred: bool) -> Space:
-        return self.spaces[kind].centred() if centred else self.spaces[kind]
+    @cached_property
+    def _variants(self) -> dict[tuple[str, bool], Space]:
+        """By kind, and whether centred."""
+        plain = {(kind, False): space for kind, space in self.spaces.items()}
+        return plain | {(kind, True): space.centred() for kind, space in self.spaces.items()}
 
     def _reported(self, name: str) -> list[Rated]:
         return [pair for pair in self.ratings[name] if not is_held_out(pair)]
@@ -88,7 +91,7 @@ class Experiment:
         held_out = [list(filter(is_held_out, pairs)) for pairs in self.ratings.values()]
 
         def merit(kind: str, relevant: bool, alpha: float, centred: bool) -> float:
-            found = [self._space(kind, centred).agreement(pairs, alpha, relevant) for pairs in held_out]
+            found = [self._variants[kind, centred].agreement(pairs, alpha, relevant) for pairs in held_out]
             if alpha == 1 and all(each.spearman is None for each in found):
                 raise UserError("Too few rated pairs have both kinds of vector to choose α. Try m3p baseline score.")
             return sum((each.spearman or 0) * each.pairs for each in found)
@@ -105,7 +108,7 @@ class Experiment:
         pairs = self._reported(name)
 
         def score(kind: str, alpha: float, centred: bool) -> Score:
-            found = self._space(kind, centred).agreement(pairs, alpha, relevant)
+            found = self._variants[kind, centred].agreement(pairs, alpha, relevant)
             return Score(spearman=found.spearman, alpha=alpha, centred=centred)
 
         text_alone = next(iter(self.spaces.values())).agreement(pairs, 1, relevant)
@@ -124,7 +127,7 @@ class Experiment:
     def _by_error(self, name: str, kind: str) -> list[Extreme]:
         """The Relevant pairs, starting with those whose two ranks are closest."""
         alpha, centred = self._choose(kind, relevant=True)
-        space = self._space(kind, centred)
+        space = self._variants[kind, centred]
         pairs = space.covered(self._reported(name), relevant=True)
         people, vectors = ranks(-np.array([pair.rating for pair in pairs])), ranks(-space.cosines(pairs, alpha))
         return [

@@ -46,19 +46,22 @@ def _text(path: Path, wanted: Collection[str]) -> Iterator[tuple[str, np.ndarray
             promised, width = int(word), int(values)
             continue
         count += 1
-        if width is None or word_key(word) in wanted:
+        is_wanted = word_key(word) in wanted
+        if is_wanted or width is None:  # the first line also gives the width
             with at_line(path, number):
                 vector = _vector(values.split(), width)
-            if vector is not None:
-                width = len(vector)
-                yield from [(word, vector)] * (word_key(word) in wanted)
+            if vector is None:
+                continue
+            width = len(vector)
+            if is_wanted:
+                yield word, vector
     if promised not in (None, count):
         raise UserError(f"{path} has {count:,} vectors, but its first line says {promised:,}. Is it whole?")
 
 
 def _vector(values: list[str], width: int | None) -> np.ndarray | None:
     """None if they start with more of the word, as a few entries of GloVe's largest file do."""
-    if width and len(values) > width and not any(map(str.isdigit, values[0][-1])):
+    if width and len(values) > width and not values[0][-1].isdigit():
         return None
     try:
         vector = np.array(values, np.float64)
