@@ -27,6 +27,7 @@ data:
   parallel_languages: null    # parallel text is used if both its languages are among these; null takes all
   regional_variants: true     # a language also selects its regional forms: en takes en_us and en_gb
   language_smoothing: 0.3     # language i is drawn in proportion to (its share of the lines) ** this
+  language_weights: {}        # and then to its weight here, as in {de: 2, en-cs: 3}; any other has 1
   switching:
     alpha: 0.5                # the share of pairs that are code-switched
     beta: 0.5                 # in those, the chance that a word with a translation is replaced
@@ -55,6 +56,7 @@ objectives:                   # your own: NAME: {_target_: package.Class}
   contrastive: {enabled: true, weight: 1.0, extra_images: 0}    # this and those below are not in the paper
   tlm: {enabled: false, weight: 1.0}
   translation_contrastive: {enabled: false, weight: 1.0, temperature: 0.15, anchored: true}
+  translation_distillation: {enabled: false, weight: 8.0, teacher: en}
 
 batch:
   pairs: 256                  # image-caption pairs a step, over all ranks

@@ -10,13 +10,13 @@ import pytest
 from m3p.demo.languages import LANGUAGES
 from m3p.demo.pipeline import make_data
 from m3p.demo.scenes import distinct_scenes, draw
+from m3p.export.native import export_model
 from m3p.ingest.captions import Row, prepare_captions
 from m3p.ingest.extract import Extraction
 from m3p.ingest.parallel import prepare_parallel
 from m3p.ingest.shapes import Shapes
 from m3p.model.config import ModelConfig
 from m3p.model.folder import CONFIG
-from m3p.training.export import export_model
 from m3p.utils.records import read_record, write_record
 
 pytest.register_assert_rewrite("tests.support")

@@ -17,7 +17,7 @@ from m3p.data.storage.dataset import Dataset
 from m3p.distributed.context import DistributedContext
 from m3p.distributed.preemption import StopRequest
 from m3p.distributed.ranks import RankInfo
-from m3p.training.checkpoints import Checkpoints
+from m3p.runs.checkpoints import Checkpoints
 from m3p.training.initial import encoding_of, initial_model
 from m3p.training.job import run_job
 from m3p.training.setup import Experiment
@@ -67,7 +67,7 @@ def builder_for(data, changes=None):
 def start_model(data, changes=None, verb="pretrain"):
     """The model that a new run starts with, and its batch builder."""
     experiment = experiment_for(data, changes, verb)
-    model, tokenizer, _ = initial_model(experiment.settings, experiment.corpus, experiment.objectives)
+    model, tokenizer, *_ = initial_model(experiment.settings, experiment.corpus, experiment.objectives)
     return model, experiment.corpus.training(encoding_of(model.config, tokenizer))
 
 
@@ -160,8 +160,8 @@ def save_tiny(data, folder, kind, **options):
     tokenizer = Dataset(data).tokenizer()
     shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 24}
     options = shape | {"vocab_size": tokenizer.size} | options
-    if kind is transformers.SiglipModel:
-        options = {"text_config": options, "vision_config": shape | {"image_size": 32}}
+    if kind in (transformers.SiglipModel, transformers.CLIPModel):
+        options = {"text_config": options, "vision_config": shape | {"image_size": 32, "patch_size": 16}}
     model = kind(kind.config_class(**options))
     with torch.no_grad():
         for parameter in model.parameters():
@@ -177,6 +177,22 @@ def save_family(data, folder, family, **options):
         return save_tiny(data, folder, transformers.SiglipModel, **options)
     special = dict.fromkeys([f"{name}_token_id" for name in ("pad", "bos", "eos", "cls", "sep")], 1)
     return save_tiny(data, folder, transformers.ModernBertForMaskedLM, local_attention=8, **special, **options)
+
+
+def save_dual_encoder(data, folder, kind):
+    """A random CLIP or SigLIP, with its image processor."""
+    if kind is transformers.SiglipModel:
+        transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+        return save_tiny(data, folder, kind)
+    transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
+    return save_tiny(data, folder, kind, eos_token_id=Dataset(data).tokenizer().end)
+
+
+def compile_latex(table, folder):
+    """In a document with no packages. Returns the PDF."""
+    (folder / "paper.tex").write_text(f"\\documentclass{{article}}\\begin{{document}}\\tiny\n{table}\\end{{document}}")
+    finish(start("-halt-on-error", "-no-shell-escape", "paper.tex", program=["pdflatex"], cwd=folder))
+    return folder / "paper.pdf"
 
 
 def captions_of(root, split, language):

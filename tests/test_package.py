@@ -48,6 +48,8 @@ def install(requirement, folder):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     where = run(python, "-c", "import m3p, m3p_configs; print(m3p.__file__, m3p_configs.__file__)", cwd=folder)
     assert all(path.startswith(str(packages)) for path in where.split())
+    for script in REPOSITORY.glob("launch/*"):
+        assert python.with_name(script.name).read_bytes() == script.read_bytes()
     return python.with_name("m3p")
 
 

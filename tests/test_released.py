@@ -40,5 +40,7 @@ def test_its_data_model_and_index_open(released):
     assert [each["mean_recall"] for each in now.values()] == pytest.approx(
         [each["mean_recall"] for each in then.values()], abs=3
     )
+    assert "| results | 1 |" in m3p("table", "results.json", "now.json", cwd=released)
+    m3p("export", "model", "--format", "sentence-transformers", "--out", "embedder", cwd=released)
     m3p("report", "run", cwd=released)
     assert "test-000" in m3p("search", "index", "red circle", "--model", "model", cwd=released)

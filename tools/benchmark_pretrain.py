@@ -20,9 +20,9 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from m3p.config.compose import load_settings
+from m3p.runs.record import METRICS, RECORD, RunRecord, read_metrics
 from m3p.training.initial import encoding_of, initial_model
 from m3p.training.plan import BatchPlan
-from m3p.training.run import METRICS, RECORD, RunRecord, read_metrics
 from m3p.training.setup import Experiment
 from m3p.utils.hardware import default_device, tune_cpu
 from tools.speed.corpus import all_generated
@@ -56,7 +56,7 @@ def bare_steps(overrides: Sequence[str], per_device: int, count: int) -> list[fl
     """Seconds for each of the run's first steps, with each micro-batch's contrastive loss among its own pairs."""
     experiment = Experiment.open(settings := load_settings("pretrain", overrides))
     corpus, objectives = experiment.corpus, experiment.objectives
-    model, tokenizer, _ = initial_model(settings, corpus, objectives)
+    model, tokenizer, *_ = initial_model(settings, corpus, objectives)
     if settings.trainer.compile:
         model.compile_kernels()
     side, plan = tuned_side(model, objectives, default_device()), BatchPlan.fitting(corpus.batch_sizes, 1, per_device)

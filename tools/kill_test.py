@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from m3p.demo.pipeline import make_data
-from m3p.training.checkpoints import OPTIMIZER, STATE, Checkpoints, CheckpointState
+from m3p.runs.checkpoints import OPTIMIZER, STATE, Checkpoints, CheckpointState
 from m3p.utils.files import PARTIAL, sha256
 
 STEPS_PER_KILL = 12

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from m3p.objectives.registry import OBJECTIVES, metric_titles
-from m3p.training.run import read_metrics
+from m3p.runs.record import read_metrics
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from m3p.cli.options import Verbs, add_verb, positive, share, up_to
+from m3p.cli.options import MODEL_HELP, Verbs, add_verb, positive, share, up_to
 from m3p.utils.errors import UserError
 from m3p.utils.files import check_new_file, check_output, refuse_taken
 
@@ -28,7 +28,7 @@ def add_to(verbs: Verbs) -> None:
     add("--workers", type=up_to(256), default=1, help="more are faster, but only 1 is repeatable (default: 1)")
 
     add = add_verb(steps, "embed", "take word vectors from an m3p model", _embed).add_argument
-    add("model", metavar="MODEL", help="a folder or hub name")
+    add("model", metavar="MODEL", help=MODEL_HELP)
     add("--pairs", metavar="FILE", type=Path, nargs="+", required=True, help=PAIRS_HELP)
     add("--encoding", help=ENCODING_HELP.format("the pairs"))
     add("--out", metavar="VECTORS", type=Path, required=True)

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from m3p.cli.options import Verbs, add_verb
+from m3p.cli.options import MODEL_HELP, Verbs, add_verb
 
 
 def add_to(verbs: Verbs) -> None:
     add = add_verb(
         verbs, "index", "make a folder of photos searchable; again, it reads only what changed", run
     ).add_argument
-    add("model", metavar="MODEL", help="what m3p export wrote, or its name on the hub")
+    add("model", metavar="MODEL", help=MODEL_HELP)
     add("images", metavar="IMAGES", type=Path, help="a folder of photos, at any depth")
     add("--out", metavar="INDEX", type=Path, required=True)
 

@@ -12,7 +12,7 @@ from m3p.utils.files import check_output, write_text
 def add_to(verbs: Verbs) -> None:
     add = add_verb(verbs, "inspect", "count, measure and verify a data set", run).add_argument
     add("data", metavar="DATA", type=Path)
-    add("--tokenizer", metavar="MODEL", help="a hub name or folder (default: DATA's vocabulary, or else XLM-R's)")
+    add("--tokenizer", metavar="MODEL", help="any model's (default: DATA's vocabulary, or else XLM-R's)")
     add("--no-checksums", action="store_true", help="do not read every shard")
     add("--html", metavar="FILE", type=Path, help="also write a page of training samples")
     add("--samples", type=up_to(1000), default=24, help="on that page (default: %(default)s)")
@@ -24,10 +24,10 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.html, PAGE_MARK)
 
     from m3p.data.storage.dataset import Dataset
-    from m3p.inputs.tokenizer import Tokenizer
     from m3p.inspection.checksums import verify
     from m3p.inspection.settings import inspection_settings
     from m3p.inspection.summary import Summary
+    from m3p.runs.naming import tokenizer_of
 
     dataset = Dataset(arguments.data)
     if not (dataset.has_captions() or dataset.text_languages() or dataset.language_pairs()):
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"Checksums: all {verify(dataset):,} files are valid.", flush=True)
 
     name = arguments.tokenizer or (None if (dataset.root / "vocabulary").exists() else settings.model.init)
-    tokenizer = Tokenizer.from_transformers(name) if name else dataset.tokenizer()
+    tokenizer = tokenizer_of(name) if name else dataset.tokenizer()
     print(f"Tokenizer: {name or dataset.root / 'vocabulary'}.")
     for section in Summary(dataset, tokenizer, settings.data).sections():
         print(f"\n{section}", flush=True)

@@ -18,12 +18,28 @@ from m3p.cli import (
     prepare,
     report,
     search,
+    table,
     train,
 )
 from m3p.utils.errors import UserError
 from m3p.utils.files import url_error
 
-VERBS = (demo, doctor, extract, prepare, inspect, train, export, import_, evaluate, report, index, search, baseline)
+VERBS = (
+    demo,
+    doctor,
+    extract,
+    prepare,
+    inspect,
+    train,
+    export,
+    import_,
+    evaluate,
+    table,
+    report,
+    index,
+    search,
+    baseline,
+)
 
 
 def run(argv: list[str]) -> None:
@@ -32,7 +48,11 @@ def run(argv: list[str]) -> None:
     verbs = parser.add_subparsers(metavar="COMMAND", required=True)
     for verb in VERBS:
         verb.add_to(verbs)
-    arguments = parser.parse_args(argv, argparse.Namespace(argv=argv))
+    arguments, rest = parser.parse_known_args(argv, argparse.Namespace(argv=argv))
+    if rest and ("overrides" not in arguments or any(each.startswith("-") for each in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse stops taking settings at the first option among them
+        arguments.overrides += rest
     for value in vars(arguments).values():
         if isinstance(value, Path) and (error := url_error(value)):
             raise UserError(f"{error}.")

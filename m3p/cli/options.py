@@ -7,6 +7,8 @@ from typing import TypeAlias
 Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 PAGE_MARK = '<meta name="generator" content="m3p">'
+MODEL_HELP = "a model's folder, a run, a checkpoint or a hub name"
+STEP_HELP = "of a run (default: the best by validation recall, or else the newest)"
 
 
 def add_verb(

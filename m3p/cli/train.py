@@ -2,13 +2,14 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 from typing import TYPE_CHECKING
 
 from m3p.cli.options import Verbs, add_verb
 from m3p.distributed.launcher import run_ranks
-from m3p.distributed.preemption import PREEMPTION_SIGNALS, StopRequest, ignore_preemption, requeue
+from m3p.distributed.preemption import IN_SWEEP, PREEMPTION_SIGNALS, STOPPED, StopRequest, ignore_preemption, requeue
 from m3p.distributed.ranks import RankInfo, assigned_rank
 from m3p.utils.errors import UserError
 from m3p.utils.imports import heavy_imports
@@ -28,7 +29,15 @@ def add_to(verbs: Verbs) -> None:
         parser.set_defaults(verb=verb)
         parser.epilog = f"Example: m3p {verb} {example} data.root=DATA run_dir=RUN trainer.max_steps=2000"
         parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="Hydra overrides")
-        parser.add_argument("--show", action="store_true", help="check the settings, print them all and exit")
+        parser.add_argument(
+            "-m",
+            "--multirun",
+            action="store_true",
+            help="a run under run_dir for each combination of values such as seed=0,1,2: in turn, or as a SLURM array",
+        )
+        parser.add_argument(
+            "--show", action="store_true", help="check the settings, print them all, or a sweep's runs, and exit"
+        )
         parser.add_argument(
             "--dry-run", action="store_true", help="take a few steps, report memory, time and disk, and write nothing"
         )
@@ -38,10 +47,25 @@ def run(arguments: argparse.Namespace) -> None:
     stop = StopRequest()
     stop.listen(*PREEMPTION_SIGNALS)  # before the slow imports, since a job can be preempted at any time
 
+    from m3p.cli.sweep import array_task, run_in_turn, show
+    from m3p.config.sweep import Sweep
+
+    command = [arguments.verb, *["--dry-run"] * arguments.dry_run]
+    if not arguments.multirun:
+        _train(arguments, command, arguments.overrides, stop)
+    elif arguments.show:
+        show(Sweep(arguments.verb, arguments.overrides))
+    elif task := array_task(sweep := Sweep(arguments.verb, arguments.overrides)):
+        _train(arguments, command, task.overrides, stop)
+    else:
+        run_in_turn(sweep, command, stop)
+
+
+def _train(arguments: argparse.Namespace, command: list[str], overrides: list[str], stop: StopRequest) -> None:
     from m3p.config.compose import load_settings
     from m3p.config.settings import flatten
 
-    settings = load_settings(arguments.verb, arguments.overrides)
+    settings = load_settings(arguments.verb, overrides)
     if arguments.show:
         from m3p.objectives.registry import build_objectives
 
@@ -52,7 +76,7 @@ def run(arguments: argparse.Namespace) -> None:
     rank_info, devices = assigned_rank(), settings.trainer.devices
     if rank_info is None:
         if (devices := devices or _default_devices(settings.trainer.accelerator)) > 1:
-            sys.exit(run_ranks(arguments.argv, devices, stop))
+            sys.exit(run_ranks([*command, *overrides], devices, stop))
         rank_info = RankInfo()
     elif devices not in (None, rank_info.local_world_size):
         raise UserError(
@@ -76,9 +100,11 @@ def run(arguments: argparse.Namespace) -> None:
         print(
             f"Stopped by {ending.stopped_by.name}. Step {ending.step} is saved; the same command resumes.", flush=True
         )
+        if IN_SWEEP in os.environ and ending.stopped_by != signal.SIGINT:
+            sys.exit(STOPPED)
         requeue(ending.stopped_by)
     elif rank_info.rank == 0:
-        print(f"Step {ending.step} is saved. Next: m3p export {settings.run_dir} --out MODEL")
+        print(f"Step {ending.step} is saved. Next: m3p evaluate or m3p export {settings.run_dir}")
     if ending.stopped_by == signal.SIGINT:
         sys.exit(128 + signal.SIGINT)
 

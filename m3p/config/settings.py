@@ -71,6 +71,7 @@ class Data:
     parallel_languages: Languages | None
     regional_variants: bool
     language_smoothing: Share
+    language_weights: dict[str, PositiveFloat]
     switching: Switching
     max_caption_tokens: Annotated[int, Field(ge=3)]
     max_text_tokens: Annotated[int, Field(ge=3)]

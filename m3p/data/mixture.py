@@ -1,18 +1,25 @@
 """Mixing several sources of samples, such as languages, in fixed shares and without state."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, repeat
 
+from m3p.config.settings import Data
 from m3p.data.order import key
 
 RESOLUTION = 2**32
 
 
-def smoothed_shares(sizes: Sequence[int], exponent: float) -> list[float]:
-    """In proportion to each size to the power `exponent`."""
-    weights = [size**exponent for size in sizes]
+def smoothed_shares(sizes: Iterable[int], exponent: float, factors: Iterable[float] | None = None) -> list[float]:
+    """In proportion to each size to the power `exponent`, times its factor."""
+    weights = [size**exponent * factor for size, factor in zip(sizes, factors or repeat(1), strict=False)]
     return [weight / sum(weights) for weight in weights]
+
+
+def language_shares(sizes: Mapping[str, int], data: Data) -> list[float]:
+    """Of languages, or pairs of them, by `data.language_smoothing` and `data.language_weights`."""
+    factors = [data.language_weights.get(name, 1) for name in sizes]
+    return smoothed_shares(sizes.values(), data.language_smoothing, factors)
 
 
 class Mixture:

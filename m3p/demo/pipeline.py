@@ -14,6 +14,8 @@ from m3p.demo.scenes import distinct_scenes, draw
 from m3p.distributed.context import init_distributed
 from m3p.distributed.preemption import StopRequest
 from m3p.distributed.ranks import RankInfo
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.ingest.captions import prepare_captions
 from m3p.ingest.extract import Extraction
 from m3p.ingest.muse import find_dictionaries, prepare_dictionary
@@ -21,9 +23,7 @@ from m3p.ingest.shapes import Shapes
 from m3p.ingest.sources import read_captions
 from m3p.ingest.text import prepare_text
 from m3p.ingest.vocabulary import prepare_vocabulary
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.results import Results
-from m3p.training.export import export_model
 from m3p.training.job import run_job
 from m3p.utils.errors import UserError
 from m3p.utils.files import atomic, has_content, write_text

@@ -1,4 +1,4 @@
-"""Starting one rank for each device of this machine, when neither srun nor torchrun has."""
+"""Starting m3p again: a rank for each device when neither srun nor torchrun has, or one run of a sweep."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from m3p.distributed.preemption import STOP_SIGNALS, StopRequest, stop_signals_blocked
@@ -26,27 +26,31 @@ def die_with_parent() -> None:
 def run_ranks(argv: Sequence[str], count: int, stop: StopRequest) -> int:
     """Run `m3p *argv` as `count` ranks, pass signals on to them, and return the exit status."""
     with tempfile.TemporaryDirectory(prefix="m3p-") as folder:
-        env = {**os.environ, RENDEZVOUS: f"file://{folder}/store"}
-        env |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
-        with stop_signals_blocked():
-            ranks = [
-                subprocess.Popen(
-                    [sys.executable, "-P", "-m", "m3p", *argv],
-                    env=env | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
-                    preexec_fn=die_with_parent,
-                )
-                for rank in range(count)
-            ]
+        env = {RENDEZVOUS: f"file://{folder}/store", "WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+        return _wait(_start(argv, [env | {"RANK": str(n), "LOCAL_RANK": str(n)} for n in range(count)], stop))
 
-            def pass_on(number: int, frame: FrameType | None) -> None:
-                for rank in ranks:
-                    rank.send_signal(number)
 
-            for number in STOP_SIGNALS:
-                signal.signal(number, pass_on)
-        if stop.signal:  # it came before there were ranks to pass it to
-            signal.raise_signal(stop.signal)
-        return _wait(ranks)
+def run_child(argv: Sequence[str], env: Mapping[str, str], stop: StopRequest) -> int:
+    """The same for one process, with these further variables."""
+    return _wait(_start(argv, [env], stop))
+
+
+def _start(argv: Sequence[str], envs: Sequence[Mapping[str, str]], stop: StopRequest) -> list[subprocess.Popen[bytes]]:
+    command = [sys.executable, "-P", "-m", "m3p", *argv]
+    with stop_signals_blocked():
+        processes = [subprocess.Popen(command, env={**os.environ, **env}, preexec_fn=die_with_parent) for env in envs]
+
+        def pass_on(number: int, frame: FrameType | None) -> None:
+            stop.note(number, frame)
+            for process in processes:
+                process.send_signal(number)
+
+        earlier = stop.signal
+        for number in STOP_SIGNALS:
+            signal.signal(number, pass_on)
+    if earlier:  # it came before there were processes to pass it to
+        signal.raise_signal(earlier)
+    return processes
 
 
 def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> int:
@@ -55,7 +59,8 @@ def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> int:
         time.sleep(0.05)
     for number, status in enumerate(statuses):
         if status and status < 0:
-            print(f"m3p: rank {number} was killed by {signal.Signals(-status).name}.", file=sys.stderr)
+            who = f"rank {number}" if len(ranks) > 1 else "the run"
+            print(f"m3p: {who} was killed by {signal.Signals(-status).name}.", file=sys.stderr)
 
     # After a failure the others get time to say why, but one that is stuck in a collective is not waited for.
     deadline = time.monotonic() + GRACE_SECONDS

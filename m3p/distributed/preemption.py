@@ -20,6 +20,8 @@ PREEMPTION_SIGNALS = (signal.SIGUSR1, signal.SIGTERM)
 STOP_SIGNALS = (*PREEMPTION_SIGNALS, signal.SIGINT)
 # launch/m3p.sbatch sets this when m3p runs in a container, which has no scontrol. It requeues if the file appears.
 REQUEUE_FLAG = "M3P_REQUEUE_FLAG"
+# A sweep sets this for the runs that it takes in turn. It requeues itself if one exits with the status `STOPPED`.
+IN_SWEEP, STOPPED = "M3P_IN_SWEEP", os.EX_TEMPFAIL
 
 
 class StopRequest:
@@ -31,11 +33,12 @@ class StopRequest:
     def listen(self, *signals: "signal.Signals") -> None:
         """Note these signals from now on, in place of their usual effect."""
         for number in signals:
-            signal.signal(number, self._note)
+            signal.signal(number, self.note)
         # The launcher starts ranks with these blocked, so that an early one waits for this handler.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def note(self, number: int, frame: FrameType | None) -> None:
+        """A signal handler."""
         self.signal = self.signal or signal.Signals(number)
 
 

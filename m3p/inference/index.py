@@ -11,12 +11,12 @@ from typing import NamedTuple, Self
 
 import torch
 
-from m3p.inference.hub import model_folder
 from m3p.inference.nearest import Nearest
 from m3p.inference.retriever import PHOTOS_AT_ONCE, Candidates, Hit, Retriever
 from m3p.inference.store import Entry, PhotoStore, Stamp, Stamps
 from m3p.ingest.photos import list_photos, valid_batches
 from m3p.model.folder import FILES
+from m3p.runs.naming import find_model
 from m3p.utils.errors import UserError
 from m3p.utils.files import has_content, locked, sha256
 from m3p.utils.records import Stored
@@ -54,9 +54,11 @@ class Index:
         record = IndexRecord.read(Path(folder, RECORD))
         if model is None and not record.model.exists():
             raise UserError(f"{folder} was made with {record.model}, which is gone. Say where it is with --model.")
-        self.model = Retriever.from_pretrained(source := model_folder(model or record.model))
-        if _fingerprint(source) != record.model_sha256:
-            raise UserError(f"{source} is not the model that {folder} was made with. Give that one with --model.")
+        self.model = Retriever.of(source := find_model(model or record.model))
+        if _fingerprint(source.folder) != record.model_sha256:
+            raise UserError(
+                f"{source.folder} is not the model that {folder} was made with. Give that one with --model."
+            )
 
         self._images, self._store = record.images, PhotoStore(Path(folder, PHOTOS))
         self._names, values = self._store.embeddings()
@@ -89,10 +91,10 @@ def update_index(model: str | PathLike[str], images: Path, out: Path) -> Changes
     if has_content(out) and not (out / RECORD).exists():
         raise UserError(f"{out} already holds other files. Choose a new or empty folder for --out.")
     present = {name: _stamp(images / name) for name in list_photos(images, or_shards=False)}
-    retriever = Retriever.from_pretrained(source := model_folder(model))
+    retriever = Retriever.of(source := find_model(model))
     detector = retriever.detector
     record = IndexRecord(
-        model=source.resolve(), model_sha256=_fingerprint(source), images=images.resolve(), complete=False
+        model=source.folder.resolve(), model_sha256=_fingerprint(source.folder), images=images.resolve(), complete=False
     )
 
     with locked(out / ".lock", f"Another process is indexing into {out}."):

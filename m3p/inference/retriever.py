@@ -1,12 +1,12 @@
 """A trained model, ready for text in any language and for photos."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -16,18 +16,16 @@ from tqdm import tqdm
 from m3p.data.samples import Regions
 from m3p.distributed.context import DistributedContext
 from m3p.distributed.ranks import RankInfo
-from m3p.inference.hub import model_folder
 from m3p.inference.nearest import Nearest
 from m3p.ingest.decoding import load_batches
 from m3p.ingest.detector import Detector, recorded_detector
 from m3p.ingest.textfile import checked, tidy
 from m3p.inputs.tokenizer import Tokenizer
-from m3p.model.card import read_card
-from m3p.model.folder import CARD, load_model, save_model
+from m3p.model.folder import load_model, save_model
 from m3p.model.network import M3P
 from m3p.retrieval.ranking import Ranking
 from m3p.retrieval.scoring import Captions, LazyRegions, Scorer
-from m3p.retrieval.training_photos import TRAINING_PHOTOS, find_training_photos
+from m3p.runs.naming import NamedModel, find_model
 from m3p.utils.errors import UserError
 from m3p.utils.files import new_folder
 from m3p.utils.hardware import default_device
@@ -59,12 +57,10 @@ class Candidates(NamedTuple):
 class Retriever:
     """A model that embeds, scores and searches texts and photos. docs/search.md shows its use."""
 
-    def __init__(
-        self, network: M3P, tokenizer: Tokenizer, card: str | None = None, training_photos: bytes | None = None
-    ) -> None:
-        """`card` and `training_photos` are the content of those files of the model, for `save_pretrained`."""
-        self.network, self.tokenizer, self.card, self.config = network.eval(), tokenizer, card, network.config
-        self._training_photos = training_photos
+    def __init__(self, network: M3P, tokenizer: Tokenizer, provenance: Mapping[str, bytes] = {}) -> None:
+        """`provenance` holds the model's card and other records by their file names, for `save_pretrained`."""
+        self.network, self.tokenizer, self.config = network.eval(), tokenizer, network.config
+        self._provenance = provenance
         self._ranking = Ranking().for_model(network)
         self._scorer = Scorer(network, tokenizer, DistributedContext(RankInfo(), next(network.parameters()).device))
         self.embeds, self.matches = self._ranking.embeds, self._ranking.matches
@@ -73,25 +69,34 @@ class Retriever:
     def from_pretrained(
         cls, name: str | PathLike[str], *, revision: str | None = None, device: str | torch.device | None = None
     ) -> Self:
-        """Load what `m3p export` wrote, from a folder or the hub. It takes the GPU if there is one."""
-        folder = model_folder(name, revision)
-        network, tokenizer = load_model(folder)
-        photos = record.read_bytes() if (record := find_training_photos(folder)) else None
-        return cls(network.to(device or default_device()), tokenizer, read_card(folder / CARD), photos)
+        """Load a model's folder, a run, a checkpoint or a hub name. It takes the GPU if there is one."""
+        return cls.of(find_model(name, revision=revision), device)
+
+    @classmethod
+    def of(cls, model: NamedModel, device: str | torch.device | None = None) -> Self:
+        """The same for a model that has been found."""
+        network, tokenizer = load_model(model.folder)
+        return cls(network.to(device or default_device()), tokenizer, model.provenance())
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """Write the model to a new or empty folder."""
         with new_folder(Path(folder)) as scratch:
             weights = {name: each.detach().cpu() for name, each in self.network.named_parameters()}
-            save_model(scratch, self.config, weights, self.tokenizer, self.card)
-            if self._training_photos:
-                (scratch / TRAINING_PHOTOS).write_bytes(self._training_photos)
+            save_model(scratch, self.config, weights, self.tokenizer)
+            for name, content in self._provenance.items():
+                (scratch / name).write_bytes(content)
 
-    def encode_text(self, texts: str | Iterable[str]) -> np.ndarray:
-        """Unit vectors, as [texts, width], or as [width] for a lone string."""
+    def encode_text(self, texts: str | Iterable[str], *, precision: Literal["fp32", "auto"] = "fp32") -> np.ndarray:
+        """Unit vectors, as [texts, width], or as [width] for a lone string.
+
+        In fp32 they are those of an export to sentence-transformers. `auto` is bf16 where the hardware has it.
+        """
+        if precision not in ("fp32", "auto"):
+            raise UserError(f"precision must be fp32 or auto, not {precision!r}.")
         self._require_embeddings()
+        scorer = replace(self._scorer, fp32=precision == "fp32")
         views, rows, _ = self._tokenise([texts] if isinstance(texts, str) else list(texts))
-        return self._scorer.embed_captions(views).numpy()[rows[0] if isinstance(texts, str) else rows]
+        return scorer.embed_captions(views).numpy()[rows[0] if isinstance(texts, str) else rows]
 
     def encode_images(self, photos: Photo | Iterable[Photo]) -> np.ndarray:
         """Unit vectors in the same space, as [photos, width], or as [width] for a lone photo."""

@@ -36,10 +36,8 @@ def model_card(
     `sections` holds lines of Markdown by their heading. `earlier` is the card of the model that it started from.
     """
     if earlier:
-        listed = re.search(r"(?m)^language: \[(.*)\]$", earlier)
-        languages = [*languages, *re.findall(r"\w+", listed[1] if listed else "")]
-        quoted = re.sub(r"(?s)\A---\n.*?\n---\n", "", earlier).replace(f"{TITLE}\n\n{SUMMARY}", "").strip()
-        sections = {**sections, "The model that it started from": [f"> {line}".rstrip() for line in quoted.split("\n")]}
+        languages = [*languages, *listed_languages(earlier)]
+        sections = {**sections, "The model that it started from": quoted(earlier)}
     fusion = "It has a matching head." if MATCH_HEAD in heads else "It has no matching head to rerank with."
     if {MATCH_HEAD, EMBEDDING_HEAD} <= set(heads):
         fusion = f"It has a matching head, whose weight in reranking is {config.match_weight:g}."
@@ -53,6 +51,23 @@ def model_card(
         f"- Objectives: {', '.join(config.objectives)}.",
         f"- Regions: {literal(config.extractor) if config.extractor else 'none'}.",
     ]
-    header = f"---\nlibrary_name: m3p\nlanguage: {json.dumps(sorted(set(languages)))}\n---"
-    body = ["\n".join([f"## {title}", "", *lines]) for title, lines in {"Model": model, **sections}.items()]
-    return "\n\n".join([header, TITLE, SUMMARY, *body]) + "\n"
+    return render_card("m3p", languages, f"{TITLE}\n\n{SUMMARY}", {"Model": model, **sections})
+
+
+def render_card(library: str, languages: Iterable[str], opening: str, sections: Mapping[str, Sequence[str]]) -> str:
+    """With the hub's front matter."""
+    header = f"---\nlibrary_name: {library}\nlanguage: {json.dumps(sorted(set(languages)))}\n---"
+    body = ["\n".join([f"## {title}", "", *lines]) for title, lines in sections.items()]
+    return "\n\n".join([header, opening, *body]) + "\n"
+
+
+def listed_languages(card: str | None) -> list[str]:
+    """Those in a card's front matter."""
+    listed = re.search(r"(?m)^language: \[(.*)\]$", card or "")
+    return re.findall(r"\w+", listed[1] if listed else "")
+
+
+def quoted(card: str) -> list[str]:
+    """A card's sections, as the lines of a block quotation."""
+    body = re.sub(r"(?s)\A---\n.*?\n---\n", "", card).replace(f"{TITLE}\n\n{SUMMARY}", "").strip()
+    return [f"> {line}".rstrip() for line in body.split("\n")]

@@ -11,6 +11,7 @@ from m3p.utils.errors import UserError
 # What a model takes over from the one it starts from.
 SHAPE = (
     "family",
+    "model_type",
     "rotary",
     "pad_token",
     "vocabulary",
@@ -67,6 +68,7 @@ class ModelConfig:
     version: int = 2
 
     family: Literal["bert", "modernbert", "siglip"] = "bert"
+    model_type: str | None = None  # of the transformers checkpoint that it descends from, for exporting
     vocabulary: int
     positions: int
     layers: int

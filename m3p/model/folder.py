@@ -47,8 +47,6 @@ class StoredModel:
     """A model folder's content, before any network is built from it."""
 
     def __init__(self, folder: Path) -> None:
-        if (folder / "checkpoints").is_dir():
-            raise UserError(f"{folder} is a run, not a model. First run: m3p export {folder} --out MODEL")
         self.folder, self.config = folder, read_record(ModelConfig, folder / CONFIG)
         try:
             self.weights = load_file(folder / WEIGHTS)

@@ -14,6 +14,7 @@ from m3p.objectives.mc_mrm import MCMRM
 from m3p.objectives.mc_vlm import MCVLM
 from m3p.objectives.tlm import TLM
 from m3p.objectives.translation_contrastive import TranslationContrastive
+from m3p.objectives.translation_distillation import TranslationDistillation
 from m3p.objectives.xmlm import XMLM
 from m3p.utils.errors import UserError
 from m3p.utils.records import describe
@@ -27,6 +28,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "contrastive": Contrastive,
     "tlm": TLM,
     "translation_contrastive": TranslationContrastive,
+    "translation_distillation": TranslationDistillation,
 }
 
 

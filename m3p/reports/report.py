@@ -12,7 +12,7 @@ from m3p.objectives.registry import OBJECTIVES, metric_titles
 from m3p.reports.charts import Metrics, chart, colour
 from m3p.reports.render import render
 from m3p.reports.trial import Outcome, Trial
-from m3p.training.run import RECORD, RunRecord, read_metrics
+from m3p.runs.record import RECORD, RunRecord, read_metrics
 from m3p.utils.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -12,12 +12,12 @@ from m3p.data.storage.dataset import Dataset
 from m3p.data.storage.lines import evenly_spaced
 from m3p.distributed.context import DistributedContext
 from m3p.distributed.ranks import RankInfo
+from m3p.evaluation.evaluate import Evaluation
 from m3p.ingest.extract import photo_folder
 from m3p.reports.render import thumbnail
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.results import Results
 from m3p.retrieval.task import Answers
-from m3p.training.run import find_checkpoint
+from m3p.runs.record import find_checkpoint
 from m3p.utils.errors import UserError
 from m3p.utils.hardware import default_device
 

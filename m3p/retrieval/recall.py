@@ -11,7 +11,6 @@ from m3p.utils.errors import UserError
 
 KS = (1, 5, 10)
 RESAMPLES = 2000
-ALL = slice(None)
 
 Matrix = np.ndarray | ScoreMatrix
 
@@ -65,18 +64,27 @@ class Hits:
         """The hits of several folds together."""
         return cls(*(np.concatenate([vars(fold)[name] for fold in folds]) for name in vars(folds[0])))
 
-    def recalls(self, images: np.ndarray | slice = ALL) -> np.ndarray:
-        """Recall in percent over these images, as [direction, k], with image to text first."""
-        by_caption = self.text_to_image[images].sum(0) / self.captions[images].sum()
-        return 100 * np.stack([self.image_to_text[images].mean(0), by_caption])
+    def recalls(self) -> np.ndarray:
+        """Recall in percent, as [direction, k], with image to text first."""
+        by_caption = self.text_to_image.sum(0) / self.captions.sum()
+        return 100 * np.stack([self.image_to_text.mean(0), by_caption])
 
     def mean_recall(self) -> float:
         """The mean over both directions and every k, in percent."""
         return float(self.recalls().mean())
 
-    def interval(self) -> tuple[float, float]:
-        """A 95% bootstrap interval of the mean recall. Images are resampled with their correlated captions."""
+    def resampled(self) -> np.ndarray:
+        """[resamples, direction, k]: the recalls of bootstrap resamples of the images, each with its captions.
+
+        Any hits of so many images get the same resamples, so two models' are paired.
+        """
         rng, count = np.random.default_rng(0), len(self.captions)
-        means = [self.recalls(rng.integers(count, size=count)).mean() for _ in range(RESAMPLES)]
-        low, high = np.percentile(means, [2.5, 97.5])
+        columns = np.column_stack([self.image_to_text, self.text_to_image, np.ones(count), self.captions])
+        times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
+        sums = np.stack([times @ columns for times in times_drawn])
+        return 100 * sums[:, :-2].reshape(-1, 2, len(KS)) / sums[:, -2:, None]
+
+    def interval(self) -> tuple[float, float]:
+        """A 95% bootstrap interval of the mean recall."""
+        low, high = np.percentile(self.resampled().mean((1, 2)), [2.5, 97.5])
         return float(low), float(high)

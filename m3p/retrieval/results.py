@@ -1,8 +1,12 @@
 """What an evaluation found, as a file and as a table."""
 
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
-from m3p.retrieval.recall import KS
+import numpy as np
+from pydantic import Field, model_validator
+
+from m3p.retrieval.recall import KS, Hits
 from m3p.utils.records import Record, Stored, added_later
 from m3p.utils.tables import table
 
@@ -32,6 +36,40 @@ class Overlap(Record):
         return cls(images=seen, checked=checked if complete else "unknown", note=" ".join(notes) or None)
 
 
+class ModelFacts(Record):
+    """Which model was scored. Only a model that m3p trained has more than a name."""
+
+    name: str  # as the command gave it
+    step: int | None = None
+    seed: int | None = None
+    experiment: str | None = None  # the same for runs that differ only in their seed
+
+
+Counts = Annotated[str, Field(pattern=r"^[0-9]{1,9}( [0-9]{1,9})*$")]
+ByK = Annotated[list[Counts], Field(min_length=len(KS), max_length=len(KS))]
+
+
+class StoredHits(Record):
+    """`Hits`, for a paired bootstrap. Each string has a number for each image, which keeps the file short."""
+
+    image_to_text: ByK
+    text_to_image: ByK
+    captions: Counts
+
+    @classmethod
+    def of(cls, hits: Hits, order: Sequence[int]) -> Self:
+        def joined(counts: np.ndarray) -> str:
+            return " ".join(map(str, counts[order].astype(int).tolist()))
+
+        by_image, by_caption = (list(map(joined, each.T)) for each in (hits.image_to_text, hits.text_to_image))
+        return cls(image_to_text=by_image, text_to_image=by_caption, captions=joined(hits.captions))
+
+    def unpacked(self) -> Hits:
+        parts = self.image_to_text, self.text_to_image, [self.captions]
+        by_image, by_caption, captions = (np.array([line.split() for line in part], int).T for part in parts)
+        return Hits(by_image, by_caption, captions[:, 0])
+
+
 class LanguageResult(Record):
     """Recall in one language. docs/evaluation.md explains each field."""
 
@@ -47,15 +85,29 @@ class LanguageResult(Record):
     image_to_text: dict[str, float]
     text_to_image: dict[str, float]
     images_sha256: str
+    captions_sha256: str | None = added_later()
+    hits: StoredHits | None = added_later()
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if not self.image_to_text.keys() == self.text_to_image.keys() == {f"r{k}" for k in KS}:
+            raise ValueError("a language lacks one of r1, r5 and r10")
+        lines = [*self.hits.image_to_text, *self.hits.text_to_image, self.hits.captions] if self.hits else []
+        if any(line.count(" ") + 1 != self.images for line in lines):
+            raise ValueError("a language's hits are not one for each image")
+        return self
 
 
 class Results(Stored):
     """An evaluation's figures for each language, as `--json` stores them."""
 
     format: str = "m3p-results"
-    version: int = 1
+    version: int = 2
+    model: ModelFacts | None = added_later()
+    data: str | None = added_later()
     split: str
     protocol: str
+    options: dict[str, str | int | float] | None = added_later()  # of ranking, where they are not the defaults
     languages: dict[str, LanguageResult]
     training_overlap: Overlap | None = added_later()  # validation during training has none
 

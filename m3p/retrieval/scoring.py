@@ -61,6 +61,7 @@ class Scorer:
     tokenizer: Tokenizer
     distributed: DistributedContext
     max_tokens: int | None = None  # to cut captions shorter than the model's positions
+    fp32: bool = False  # even where the device has bf16
 
     def token_limit(self, images: Sequence[Regions] = ()) -> int:
         """How many tokens of a caption the model reads: alone, or paired with any of `images`."""
@@ -157,8 +158,8 @@ class Scorer:
         A GPU keeps bf16, as it needs half precision for its attention kernel to be fast.
         """
         device = self.distributed.device
-        if self.model.config.regions_first and device.type == "cpu":
-            return torch.autocast("cpu", enabled=False)
+        if self.fp32 or (self.model.config.regions_first and device.type == "cpu"):
+            return torch.autocast(device.type, enabled=False)
         return inference_precision(device)
 
     def _token_counts(self, views: Sequence[View]) -> np.ndarray:

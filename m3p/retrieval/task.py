@@ -1,7 +1,9 @@
 """Image-text retrieval on one split, language by language."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from m3p.data.storage.dataset import Dataset
 from m3p.retrieval.matrices import ScoreMatrix
 from m3p.retrieval.ranking import Ranking, Scores
 from m3p.retrieval.recall import KS, Hits
-from m3p.retrieval.results import LanguageResult, Results
+from m3p.retrieval.results import LanguageResult, Results, StoredHits
 from m3p.retrieval.scoring import LazyRegions, Scorer
 from m3p.utils.errors import UserError
 from m3p.utils.languages import language_code, select_languages
@@ -33,7 +35,15 @@ class Answers(NamedTuple):
 Watcher = Callable[[Answers], None]
 
 
-class _Scored(NamedTuple):
+def captions_of(fold: Fold) -> tuple[list[str], np.ndarray]:
+    """All its captions, and for each the place of its image."""
+    texts = [caption for each in fold.values() for caption in each]
+    return texts, np.arange(len(fold)).repeat([len(each) for each in fold.values()])
+
+
+class Scored(NamedTuple):
+    """A model's scores for one fold."""
+
     scores: Scores
     texts: list[str]
     image_of_caption: np.ndarray
@@ -97,13 +107,13 @@ class RetrievalTask:
         """Recall in each language. `watch` is shown each fold's scores. All ranks must call it."""
         ranking = ranking.for_model(scorer.model)
         embedded: dict[int, Tensor] = {}  # by image, for all languages
+        return self.measure_by(partial(self._score, scorer=scorer, ranking=ranking, embedded=embedded), ranking, watch)
+
+    def measure_by(self, score: Callable[[str, Fold], Scored], ranking: Ranking, watch: Watcher | None) -> Results:
+        """The same for any way to `score` a language's fold, which `ranking` describes."""
         languages = {
             language: self._summarise(
-                folds,
-                [
-                    self._judge(self._score(language, fold, scorer, ranking, embedded), language, fold, watch)
-                    for fold in folds
-                ],
+                folds, [self._judge(score(language, fold), language, fold, watch) for fold in folds]
             )
             for language, folds in self._folds.items()
         }
@@ -130,10 +140,9 @@ class RetrievalTask:
         scorer: Scorer,
         ranking: Ranking,
         embedded: dict[int, Tensor],
-    ) -> _Scored:
+    ) -> Scored:
         """Score one fold, and add the images that it is the first to need to `embedded`."""
-        texts = [caption for each in fold.values() for caption in each]
-        image_of_caption = np.arange(len(fold)).repeat([len(each) for each in fold.values()])
+        texts, image_of_caption = captions_of(fold)
         captions, images = scorer.distinct(texts), LazyRegions(self._regions.__getitem__, list(fold))
         new, embeddings = [], None
         if ranking.embeds:
@@ -142,9 +151,9 @@ class RetrievalTask:
             embeddings = torch.stack([embedded[image] for image in fold])
         scores = ranking.score(scorer, captions, images, language, embeddings)
         cut = np.count_nonzero(captions.lengths > scorer.token_limit(images if ranking.matches else ()))
-        return _Scored(scores, texts, image_of_caption, len(new), int(cut))
+        return Scored(scores, texts, image_of_caption, len(new), int(cut))
 
-    def _judge(self, scored: _Scored, language: str, fold: Fold, watch: Watcher | None) -> _FoldResult:
+    def _judge(self, scored: Scored, language: str, fold: Fold, watch: Watcher | None) -> _FoldResult:
         scores, image_of_caption = scored.scores, scored.image_of_caption
         hits, by_embeddings = scored.hits(scores), None
         if scores.similarity is not None:
@@ -162,6 +171,9 @@ class RetrievalTask:
             {f"r{k}": recall for k, recall in zip(KS, row, strict=True)} for row in hits.recalls()
         )
         listing = "\n\n".join("\n".join(sorted(self._names[image] for image in fold)) for fold in folds)
+        # By name, so that two results pair up even if their data sets list the images in other orders.
+        named = [(n, self._names[image], sorted(its)) for n, fold in enumerate(folds) for image, its in fold.items()]
+        by_name = sorted(range(len(named)), key=named.__getitem__)
         return LanguageResult(
             mean_recall=hits.mean_recall(),
             interval=hits.interval(),
@@ -175,6 +187,8 @@ class RetrievalTask:
             image_to_text=image_to_text,
             text_to_image=text_to_image,
             images_sha256=hashlib.sha256(listing.encode()).hexdigest(),
+            captions_sha256=hashlib.sha256(json.dumps(sorted(named)).encode()).hexdigest(),
+            hits=StoredHits.of(hits, by_name),
         )
 
 

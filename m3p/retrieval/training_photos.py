@@ -4,9 +4,8 @@ The record is a file beside the weights, with sorted 64-bit identities: 16 bytes
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +15,7 @@ from safetensors.numpy import save
 from tqdm import tqdm
 
 from m3p.data.storage.captions import Caption
-from m3p.data.storage.regions import Identities, RegionStore
+from m3p.data.storage.regions import RegionStore
 from m3p.retrieval.results import Overlap
 from m3p.utils.errors import UserError, first_line
 from m3p.utils.files import atomic, has_content
@@ -75,7 +74,7 @@ class TrainingPhotos:
         Two photos are compared by their bytes where both are known, and otherwise by their stored regions.
         """
         seen, by_regions = [], len(self.regions_alone) > 0
-        for numbers, (photos, stored) in _identities(regions, images):
+        for numbers, (photos, stored) in regions.identities_of(images):
             found = _among(stored, self.regions_alone)
             if photos is None:
                 found |= _among(stored, self.regions_of_photos)
@@ -112,20 +111,12 @@ def record_training_photos(
         images = (image for image, _ in tqdm(captions, "list training photos", delay=2, leave=False))
         used.setdefault(regions, np.zeros(len(regions), bool))[np.fromiter(images, np.int64)] = True
     for regions, marks in used.items():
-        for _, (photos, stored) in _identities(regions, np.flatnonzero(marks).tolist()):
+        for _, (photos, stored) in regions.identities_of(np.flatnonzero(marks).tolist()):
             if photos is None:
                 records.append(TrainingPhotos(complete=True, regions_alone=stored))
             else:
                 records.append(TrainingPhotos(complete=True, photos=photos, regions_of_photos=stored))
     TrainingPhotos.union(records).write(run_dir)
-
-
-def _identities(regions: RegionStore, images: Iterable[int]) -> Iterator[tuple[np.ndarray, Identities]]:
-    """A shard at a time: the numbers of its images among `images`, and their identities."""
-    for shard, group in groupby(sorted(images), regions.shard_of):
-        numbers, (photos, stored) = np.fromiter(group, np.int64), regions.identities(shard)
-        places = numbers - regions.first_image(shard)
-        yield numbers, Identities(None if photos is None else photos[places], stored[places])
 
 
 def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:

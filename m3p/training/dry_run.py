@@ -17,9 +17,9 @@ from m3p.config.settings import Settings
 from m3p.distributed.preemption import StopRequest
 from m3p.distributed.ranks import RankInfo
 from m3p.objectives.registry import build_objectives
+from m3p.runs.record import read_metrics
 from m3p.training.fit import fit, user_callbacks
 from m3p.training.job import open_job
-from m3p.training.run import read_metrics
 from m3p.training.setup import Setup
 from m3p.utils.errors import UserError
 from m3p.utils.hardware import device_name

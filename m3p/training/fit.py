@@ -19,7 +19,8 @@ from m3p.config.settings import Settings
 from m3p.config.targets import instantiate
 from m3p.distributed.preemption import StopRequest
 from m3p.model.compiling import explaining_the_compiler
-from m3p.training.callback_state import encode_state
+from m3p.runs.callback_state import encode_state
+from m3p.runs.checkpoints import Checkpoint
 from m3p.training.callbacks.checkpointer import Checkpointer
 from m3p.training.callbacks.divergence import DivergenceGuard
 from m3p.training.callbacks.learning_rate import LearningRateSchedule
@@ -31,7 +32,6 @@ from m3p.training.callbacks.restore import Restorer
 from m3p.training.callbacks.sources import SourceMonitor
 from m3p.training.callbacks.speed import SpeedMonitor
 from m3p.training.callbacks.stopping import StopCoordinator
-from m3p.training.checkpoints import Checkpoint
 from m3p.training.flops import FlopCounter, measure_peak
 from m3p.training.loader import StepLoader, validation_loader
 from m3p.training.loggers import MetricsFile, check_installed, open_logger

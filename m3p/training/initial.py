@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,14 +17,24 @@ from m3p.model.config import Concat, ModelConfig
 from m3p.model.embeddings import Embeddings
 from m3p.model.folder import StoredModel
 from m3p.model.heads import DirectEmbeddingHead
-from m3p.model.importers.exported import ExportedModel, is_ours
+from m3p.model.importers.exported import ExportedModel
 from m3p.model.importers.pretrained import Pretrained
 from m3p.model.importers.registry import open_pretrained
 from m3p.model.network import EMBEDDING_HEAD, M3P, MATCH_HEAD, heads_among
 from m3p.objectives.base import Objective
+from m3p.runs.naming import NamedModel, find_model, is_ours
 from m3p.utils.errors import UserError
 
 log = logging.getLogger(__name__)
+
+
+class InitialModel(NamedTuple):
+    """What a new run starts with."""
+
+    model: M3P
+    tokenizer: Tokenizer
+    new_weights: list[str]  # the names of those that `model.init` lacks
+    init: NamedModel | None  # if `model.init` is an m3p model
 
 
 def build_model(config: ModelConfig, objectives: Sequence[Objective]) -> M3P:
@@ -46,20 +56,19 @@ def resumed_model(checkpoint: Path, objectives: Sequence[Objective]) -> tuple[M3
     return stored.restore(build_model(stored.config, objectives)), stored.tokenizer
 
 
-def initial_model(
-    settings: Settings, corpus: Corpus, objectives: Sequence[Objective]
-) -> tuple[M3P, Tokenizer, list[str]]:
-    """From `model.init`, or from scratch. It also returns the names of the weights that `model.init` lacks."""
+def initial_model(settings: Settings, corpus: Corpus, objectives: Sequence[Objective]) -> InitialModel:
+    """From `model.init`, or from scratch."""
     chosen, data = settings.model, settings.data
     longest = max(data.max_caption_tokens, data.max_text_tokens if corpus.streams.keys() - {"pairs"} else 0)
     languages, caption_language = corpus.languages, corpus.caption_language
     extractor = corpus.regions.manifest.extractor if corpus.regions else None
     source: ExportedModel | Pretrained | None = None
     earlier: ModelConfig | None = None
+    init = find_model(chosen.init) if chosen.init and is_ours(chosen.init) else None
     if chosen.init is None:
         tokenizer = corpus.tokenizer()
-    elif is_ours(chosen.init):
-        source = ExportedModel(chosen.init, chosen.layers)
+    elif init:
+        source = ExportedModel(init.folder, chosen.layers)
         tokenizer, earlier = source.tokenizer, source.config
         languages, caption_language = list(dict.fromkeys([*earlier.languages, *languages])), earlier.caption_language
     else:
@@ -100,7 +109,7 @@ def initial_model(
         _check_concat(model, objectives)
     if paired := corpus.paired_streams():
         _standardise(model, [image for stream in paired for image in stream.sample_images()])
-    return model, tokenizer, source.copy_into(model) if source else []
+    return InitialModel(model, tokenizer, source.copy_into(model) if source else [], init)
 
 
 def encoding_of(config: ModelConfig, tokenizer: Tokenizer) -> Encoding:

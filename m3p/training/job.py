@@ -5,16 +5,14 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from m3p.config.settings import Settings
 from m3p.distributed.context import DistributedContext, init_distributed
 from m3p.distributed.preemption import StopRequest
 from m3p.distributed.ranks import RankInfo
-from m3p.model.importers.exported import is_ours
 from m3p.objectives.registry import metric_titles
 from m3p.retrieval.training_photos import record_training_photos
-from m3p.training.checkpoints import Checkpoint
+from m3p.runs.checkpoints import Checkpoint
 from m3p.training.recall_sets import refuse_trained_photos
 from m3p.training.resume import stopping_rule
 from m3p.training.run import Run
@@ -88,7 +86,7 @@ def _begin(run: Run, setup: Setup, step: int) -> None:
         "languages": corpus.all_languages(),
         "new_weights": setup.new_weights,
     }
-    run.begin(start, corpus.sources.parts(), data=setup.experiment.fingerprint(), **facts)
-    init = run.settings.model.init
-    record_training_photos(run.folder, corpus.training_captions(), Path(init) if init and is_ours(init) else None)
+    card, init = (setup.init.card(), setup.init.folder) if setup.init else (None, None)
+    run.begin(start, corpus.sources.parts(), card, data=setup.experiment.fingerprint(), **facts)
+    record_training_photos(run.folder, corpus.training_captions(), init)
     refuse_trained_photos(setup.experiment.recall_sets, run.settings, run.folder)

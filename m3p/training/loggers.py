@@ -15,7 +15,7 @@ from pytorch_lightning.loggers import Logger, MLFlowLogger, TensorBoardLogger, W
 
 from m3p.config.settings import Settings, flatten
 from m3p.distributed.preemption import stop_signals_blocked
-from m3p.training.run import METRICS, TENSORBOARD
+from m3p.runs.record import METRICS, TENSORBOARD
 from m3p.utils.errors import UserError, first_line
 from m3p.utils.files import write_text
 

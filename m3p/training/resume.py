@@ -1,20 +1,14 @@
 """Which settings a run may resume with."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from m3p.config.compose import default_settings, with_changes
+from m3p.config.identity import is_free
 from m3p.config.settings import Settings, flatten
 from m3p.data.streams.registry import stream_defaults
 from m3p.objectives.registry import objective_defaults
 
-# These decide the samples, the model or which checkpoint is best. With one changed, it would be another experiment.
-FIXED = ("seed", "model.", "data.", "streams.", "objectives.", "batch.", "validation.recall.")
-# A set that selects the best checkpoint is held fixed by its fingerprint instead.
-NOT_FIXED = ("batch.per_device", "validation.recall.sets.")
-# The data is known by its fingerprint, so it may move.
-_is_free = re.compile(r"run_dir|data\.workers|data\.(sources\.\w+\.)?root").fullmatch
 # A run from before a setting existed resumes with that setting's default. Where the default changes how m3p behaves,
 # add the value that gives the old behaviour here.
 BEFORE_THEY_EXISTED: dict[str, Any] = {
@@ -23,10 +17,6 @@ BEFORE_THEY_EXISTED: dict[str, Any] = {
     "validation.recall.match_weights": [0.5],
     "validation.recall.whole_captions": False,
 }
-
-
-def is_fixed(key: str) -> bool:
-    return key.startswith(FIXED) and not key.startswith(NOT_FIXED)
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
@@ -58,7 +48,7 @@ def reconcile(
     inherited = {key: before[key] for key in BEFORE_THEY_EXISTED if now[key] == defaults[key] != before[key]}
     settings = with_changes(settings, inherited)
     changes = differences(before, flatten(settings.to_dict()))
-    return settings, {key: change for key, change in changes.items() if not _is_free(key)}
+    return settings, {key: change for key, change in changes.items() if not is_free(key)}
 
 
 def stopping_rule(settings: Settings) -> dict[str, Any]:

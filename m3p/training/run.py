@@ -1,6 +1,5 @@
-"""The run folder: its record, its lock, and whether a command may resume it."""
+"""The run folder: its lock, and whether a command may resume it."""
 
-import json
 import logging
 import os
 import platform
@@ -10,50 +9,16 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+from m3p.config.identity import is_fixed
 from m3p.config.settings import Settings
-from m3p.model.card import read_card
-from m3p.model.folder import CARD, CONFIG, WEIGHTS
-from m3p.model.importers.exported import is_ours
-from m3p.training.checkpoints import Checkpoint, Checkpoints, checksum
-from m3p.training.resume import class_defaults, differences, is_fixed, reconcile, with_defaults
+from m3p.model.folder import CONFIG, WEIGHTS
+from m3p.runs.checkpoints import Checkpoint, Checkpoints, checksum
+from m3p.runs.record import INIT_CARD, METRICS, RECORD, TENSORBOARD, RunRecord, Start
+from m3p.training.resume import class_defaults, differences, reconcile, with_defaults
 from m3p.utils.errors import UserError
 from m3p.utils.files import has_content, locked, remove_partials, write_text
-from m3p.utils.records import Record, Stored, added_later
 
 log = logging.getLogger(__name__)
-
-RECORD, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
-INIT_CARD = "init-card.md"
-
-
-class Start(Record):
-    """One start or resume of a run."""
-
-    time: str
-    from_step: int
-    ranks: int
-    device: str
-    precision: str
-    per_device: int | None = added_later()  # what `batch.per_device` came to
-    slurm_job: str | None
-    changed: list[str]
-    packages: dict[str, str]
-
-
-class RunRecord(Stored):
-    """run.json."""
-
-    format: str = "m3p-run"
-    version: int = 2
-    settings: dict[str, Any]
-    data: dict[str, str]  # a digest of each part in use
-    parts: list[str] | None = added_later()  # all that the data set had at the first start
-    init: str | None = added_later()  # a digest of the starting model, if that was a folder
-    titles: dict[str, str] | None = added_later()  # of its objectives' metrics, so a report need not import them
-    streams: dict[str, str] | None = added_later()  # each one's summary, for the model's card
-    languages: list[str] | None = added_later()  # all that it trains on
-    new_weights: list[str] | None = added_later()  # those that the starting model lacked
-    starts: list[Start]
 
 
 class Run:
@@ -113,16 +78,15 @@ class Run:
             raise UserError(f"Another job has used {self.folder} while this one was starting. Submit it again.")
         return self.checkpoints.newest_valid()
 
-    def begin(self, start: Start, parts: list[str], **facts: Any) -> None:
+    def begin(self, start: Start, parts: list[str], init_card: str | None, **facts: Any) -> None:
         """Records this start and the other `facts` of `RunRecord`, and clears what an earlier one left undone."""
         for change in self._changes.values():
             log.info("Changed since the last start: %s.", change)
         remove_partials(self.folder)
         self.checkpoints.clear_after(start.from_step)
         # Kept for the exported card, as the starting model may be gone by then.
-        init = self.settings.model.init
-        if start.from_step == 0 and init and is_ours(init) and (card := read_card(Path(init, CARD))):
-            write_text(self.folder / INIT_CARD, card)
+        if init_card:
+            write_text(self.folder / INIT_CARD, init_card)
         RunRecord(
             settings=self.settings.to_dict(),
             parts=self.parts or parts,
@@ -164,28 +128,3 @@ def _folder_digest(init: str | None) -> str | None:
         return None
     weights = sorted(Path(init).glob("model*.safetensors")) or sorted(Path(init).glob("pytorch_model*.bin"))
     return "-".join(checksum(path)[:16] for path in [Path(init, CONFIG), *weights]) if weights else None
-
-
-def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
-    """The whole lines, as the run may be writing another."""
-    path = run_dir / METRICS
-    try:
-        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}.") from None
-
-
-def find_checkpoint(run_dir: Path, step: int | None) -> Checkpoint:
-    """A checkpoint whose model is whole: that of `step`, else the best by validation recall, else the newest."""
-    RunRecord.read(run_dir / RECORD)
-    checkpoints = Checkpoints(run_dir)
-    if step is None:
-        if chosen := checkpoints.best_valid() or checkpoints.newest_valid(model_only=True):
-            return chosen
-        raise UserError(f"{run_dir} has no checkpoint yet.")
-    by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints.all()}
-    if step not in by_step:
-        raise UserError(f"{run_dir} has no checkpoint of step {step}, only of {list(by_step)}.")
-    if damage := by_step[step].damage(model_only=True):
-        raise UserError(f"The checkpoint of step {step} is damaged: {damage}")
-    return by_step[step]

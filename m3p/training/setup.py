@@ -17,8 +17,9 @@ from m3p.model.network import M3P
 from m3p.objectives.base import Objective
 from m3p.objectives.registry import build_objectives
 from m3p.retrieval.ranking import NEEDS, Ranking
+from m3p.runs.checkpoints import Checkpoint
+from m3p.runs.naming import NamedModel
 from m3p.training.batch_size import ON_A_CPU, largest_micro_batch
-from m3p.training.checkpoints import Checkpoint
 from m3p.training.initial import encoding_of, freeze_untrained, initial_model, resumed_model
 from m3p.training.recall_sets import RecallSet, open_recall_sets
 from m3p.training.run import Run
@@ -59,6 +60,7 @@ class Setup:
     model: M3P
     tokenizer: Tokenizer
     new_weights: list[str] | None  # those that `model.init` lacked, if the run has recorded them
+    init: NamedModel | None  # the m3p model that a new run starts from
     training: BatchBuilder
     validation: BatchBuilder | None
     precision: Precision
@@ -77,9 +79,10 @@ class Setup:
         _configure_torch(settings, device)
         with distributed.together():
             if checkpoint:
-                (model, tokenizer), new_weights = resumed_model(checkpoint.folder, objectives), run.new_weights()
+                model, tokenizer = resumed_model(checkpoint.folder, objectives)
+                new_weights, init = run.new_weights(), None
             else:
-                model, tokenizer, new_weights = initial_model(settings, corpus, objectives)
+                model, tokenizer, new_weights, init = initial_model(settings, corpus, objectives)
             for each in experiment.recall_sets:
                 Ranking(settings.validation.recall.scoring).for_model(model)
                 model.config.check_regions(each.dataset.regions.manifest.extractor, "The model", str(each.dataset.root))
@@ -107,6 +110,7 @@ class Setup:
             model,
             tokenizer,
             new_weights,
+            init,
             training,
             corpus.validation(encoding),
             precision,

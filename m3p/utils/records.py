@@ -72,8 +72,12 @@ def same_content(old: object, new: object) -> bool:
     return old == new
 
 
+def record_text(record: object) -> str:
+    return TypeAdapter(type(record)).dump_json(record, indent=1).decode() + "\n"
+
+
 def write_record(record: object, path: Path) -> None:
-    write_text(path, TypeAdapter(type(record)).dump_json(record, indent=1).decode() + "\n")
+    write_text(path, record_text(record))
 
 
 def read_record(kind: type[T], path: Path) -> T:

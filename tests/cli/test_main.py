@@ -34,7 +34,7 @@ def test_the_verbs_lead_from_photos_to_a_score(data, tmp_path):
         run(list(map(str, command)))
     assert contents(root / "text") == contents(data / "text")
     assert sorted(map(str, contents(tmp_path / "model"))) == [
-        "README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json",
+        "README.md", "config.json", "model.safetensors", "origin.json", "tokenizer.json", "tokenizer_config.json",
         "training-photos.safetensors",
     ]  # fmt: skip
     russian = json.loads((tmp_path / "results.json").read_text())["languages"]["ru"]
@@ -60,13 +60,15 @@ def test_a_mistake_is_one_sentence_and_a_failing_status(tmp_path):
         ("pretrain data.root=nowhere run_dir=run", "no data set at nowhere"),
         ("pretrain data.root={data} run_dir=run data.switching.languages=[fi]", "no en-fi dictionary"),
         ("pretrain data.root={data} run_dir=run data.text_languages=[fi]", "no text in fi"),
-        ("export nowhere --out model", "nowhere/run.json is missing"),
+        ("export nowhere --out model", "no model at nowhere"),
         ("export {run} --out model --step 7", r"only of \[5, 10\]"),
-        ("evaluate {run} {data}", "is a run, not a model"),
+        ("evaluate {run}/checkpoints/step-00000010 {data} --step 5", "is not a run"),
+        ("evaluate {data} {data}", "config.json is missing"),
+        ("pretrain data.root={data} run_dir=run seed=0,1", "Add --multirun"),
+        ("pretrain data.root={data} run_dir=run +data.language_weights.fi=2", "has no fi, only de, en"),
         ("evaluate {run} {data} --split dev", "train, val, test"),
         ("index nowhere {data} --out out", "holds no photos"),
         ("index nowhere {data}/../images --out out", "no model at nowhere"),
-        ("index {run} {data}/../images --out out", "is a run, not a model"),
         ("index nowhere {data}/../images --out {data}", "already holds other files"),
         ("search nowhere dog", "nowhere/index.json is missing"),
         ("report nowhere", "nowhere/run.json is missing"),

@@ -2,7 +2,7 @@ import shutil
 import time
 from pathlib import Path
 
-from m3p.training.checkpoints import Checkpoints
+from m3p.runs.checkpoints import Checkpoints
 from tests.support import m3p, overrides, train
 
 TWO_RANKS = {"trainer.devices": 2}

@@ -7,10 +7,21 @@ from pathlib import Path
 
 import pytest
 
+from m3p.cli.main import run as cli
 from tests.cluster.helpers import DROPOUT, fault, wait_for
 from tests.cluster.network import ADDRESSES, PROBE, probed
 from tests.cluster.slurm import running_slurm
-from tests.support import REPOSITORY, SCENES, assert_identical, contents, overrides, saved_steps
+from tests.support import (
+    REPOSITORY,
+    SCENES,
+    assert_close,
+    assert_identical,
+    compile_latex,
+    contents,
+    m3p,
+    overrides,
+    saved_steps,
+)
 
 pytestmark = pytest.mark.cluster
 
@@ -121,6 +132,31 @@ def test_requeueing_one_array_task_leaves_the_others(slurm, tmp_path):
     job = slurm.submit(log, "--array=0-1", "--requeue", "--open-mode=append", f"--wrap={sys.executable} {program}")
     slurm.wait(job, log)
     assert sorted((slurm.home / "array-starts").read_text()) == ["0", "1", "1"], log.read_text()
+
+
+def test_a_sweep_with_a_preempted_task_ends_in_a_table(slurm, plain_run, data, tmp_path):
+    log, flag, sweep = tmp_path / "job.log", tmp_path / "paused", tmp_path / "a_b&c"
+    (tmp_path / "setup.sh").write_text("if ((SLURM_ARRAY_TASK_ID)); then unset PYTHONPATH; fi")
+    env = fault("pause after 6 0", flag) | {"M3P_SETUP": tmp_path / "setup.sh"}
+    settings = overrides(data, sweep, {"seed": "0,1,2"})
+    # By its name alone, as an install puts it on the PATH.
+    options = ["--array=0-2", "--cpus-per-task=2", SCRIPT.name]
+    job = slurm.submit(log, *options, "pretrain", "--multirun", *settings, env=env)
+    wait_for(flag.exists, log.read_text)
+    slurm("scancel", "--signal=USR1", f"{job}_0")
+    time.sleep(2)  # for SLURM to deliver it
+    flag.unlink()
+    assert slurm.wait(job, log).count("JobState=COMPLETED") == 3, log.read_text()
+
+    runs = sorted(sweep.iterdir())
+    starts = [[each["from_step"] for each in json.loads((run / "run.json").read_text())["starts"]] for run in runs]
+    assert starts == [[0, 7], [0], [0]]
+    assert_close(runs[0], plain_run)
+    for run in runs:
+        cli(["evaluate", str(run), str(data), "--json", str(run / "test.json")])
+    latex = m3p("table", sweep, "--format", "latex")
+    assert re.search(r"a\\_b\\&c & 3( & \$[\d.]+ \\pm [\d.]+\$){5} \\\\", latex), latex
+    assert compile_latex(latex, tmp_path).exists()
 
 
 @pytest.mark.parametrize(

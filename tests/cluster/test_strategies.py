@@ -6,10 +6,10 @@ import pytest
 import torch
 import transformers
 
+from m3p.export.native import export_model
 from m3p.model.folder import load_model
-from m3p.training.export import export_model
+from m3p.runs.record import find_checkpoint
 from m3p.training.plan import BatchPlan
-from m3p.training.run import find_checkpoint
 from tests.cluster.helpers import TWO_RANKS, rewound, train_on_ranks
 from tests.support import (
     assert_close,
@@ -113,7 +113,7 @@ def test_fine_tuning_under_zero_3_matches_one_plain_process_and_its_export_score
     changes |= {"batch.per_device": 3}
     m3p("finetune", *overrides(data, tmp_path / "zero", changes | TWO_RANKS | {"strategy": "zero3"}))
     assert_close(tmp_path / "zero", tmp_path / "plain")
-    step = export_model(tmp_path / "zero", tmp_path / "model").step
+    step = export_model(tmp_path / "zero", tmp_path / "model").origin().step
     assert step == find_checkpoint(tmp_path / "plain", None).step
 
     logged = metrics(tmp_path / "zero")[step - 1]

@@ -6,9 +6,9 @@ import pytest
 
 from m3p import Index, Retriever, UserError
 from m3p.cli.main import run
+from m3p.export.native import export_model
 from m3p.inference.index import update_index
 from m3p.ingest.shapes import Shapes
-from m3p.training.export import export_model
 from tests.support import contents
 
 pytestmark = pytest.mark.usefixtures("fp32")

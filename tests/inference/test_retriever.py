@@ -5,10 +5,10 @@ from PIL import Image
 
 from m3p import Retriever, UserError
 from m3p.data.storage.dataset import Dataset
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.inference.nearest import Nearest
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
-from m3p.training.export import export_model
 from tests.support import ALONE, contents, metrics, train, tuning
 
 pytestmark = pytest.mark.usefixtures("fp32")
@@ -105,7 +105,7 @@ def test_saving_gives_the_export_back(model, exported, tmp_path):
 
 def test_the_card_has_the_data_languages_and_scores(data, exported, tmp_path):
     train(data, tmp_path / "run", tuning(exported) | {"validation.recall.languages": "[de]"}, verb="finetune")
-    logged = metrics(tmp_path / "run")[export_model(tmp_path / "run", tmp_path / "model").step - 1]
+    logged = metrics(tmp_path / "run")[export_model(tmp_path / "run", tmp_path / "model").origin().step - 1]
     card = (tmp_path / "model" / "README.md").read_text()
     for expected in (
         'language: ["de", "en", "es", "ru"]',

@@ -10,12 +10,12 @@ import transformers
 
 from m3p.data.packing import RegionTable, View, pack
 from m3p.data.samples import Regions
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.inputs.extractor import ExtractorInfo
 from m3p.model.folder import load_model
 from m3p.model.importers.registry import open_pretrained
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.scoring import Scorer
-from m3p.training.export import export_model
 from m3p.training.initial import build_model
 from m3p.utils.errors import UserError
 from tests.cluster.helpers import rewound

@@ -7,13 +7,13 @@ from torch.nn import functional as F
 
 from m3p.data.packing import RegionTable, View, pack
 from m3p.distributed.preemption import StopRequest
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.model.config import Concat
 from m3p.model.folder import load_model
 from m3p.model.fusion import fuse, pool
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
-from m3p.training.export import export_model
-from m3p.training.run import find_checkpoint
+from m3p.runs.record import find_checkpoint
 from m3p.utils.errors import UserError
 from tests.reference import embed_plainly, encode_plainly, unpack
 from tests.support import (

@@ -9,13 +9,13 @@ import transformers
 
 from m3p.data.packing import RegionTable, View, pack
 from m3p.data.storage.dataset import Dataset
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.ingest.captions import Row, prepare_captions
 from m3p.model.folder import load_model
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
 from m3p.retrieval.recall import Hits
 from m3p.retrieval.scoring import Scorer
-from m3p.training.export import export_model
 from m3p.utils.errors import UserError
 from tests.support import ALONE, SCENES, train
 

@@ -9,12 +9,12 @@ from m3p import Retriever
 from m3p.cli.main import run
 from m3p.data.storage.dataset import Dataset
 from m3p.data.storage.regions import MANIFEST, RegionsManifest, to_sample, write_regions
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.ingest.extract import Extraction
 from m3p.ingest.shapes import Shapes
 from m3p.reports.trial import Trial
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.training_photos import TRAINING_PHOTOS, TrainingPhotos, record_training_photos
-from m3p.training.export import export_model
 from m3p.utils.errors import UserError
 from tests.support import ALONE
 

@@ -23,12 +23,17 @@ def ablate(data, tmp_path, monkeypatch):
 
     def in_process(arguments, **options):
         verbs.append(arguments[3])
-        run(list(map(str, arguments[3:])))
+        if "--multirun" not in arguments:
+            run(arguments[3:])
+        # As SLURM would: the tasks of an array.
+        for task in options["env"].get("SBATCH_ARRAY_INX", "").replace(",", " ").split():
+            monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
+            run(arguments[3:])
         return subprocess.CompletedProcess(arguments, 0)
 
     def ablate(*options):
         verbs.clear()
-        fixed = [str(data), "--out", str(tmp_path / "out"), "--pretrain", recipe, "--finetune", recipe]
+        fixed = [str(data), "--out", str(tmp_path / "out"), "--pretrain", recipe, "--finetune", recipe, "--seeds", "3"]
         monkeypatch.setattr(sys, "argv", ["ablations.py", *fixed, *options])
         ablations.main()
         return (tmp_path / "out" / "test.md").read_text().splitlines(), verbs
@@ -41,11 +46,11 @@ def test_rows_change_one_thing_share_their_pretraining_and_resume(ablate, tmp_pa
     rows = ["full", "no-switching-in-finetuning", "no-mc_mrm", "no-pretraining-switch-ru"]
     table, verbs = ablate("--switch-languages", "ru", "--rows", *rows)
     assert [line.split()[1] for line in table[2:]] == rows
-    assert (verbs.count("pretrain"), verbs.count("finetune")) == (2, 4)
+    assert (verbs.count("pretrain"), verbs.count("finetune")) == (1, 1)
 
     def settings(verb, *keys):
         records = (
-            flatten(json.loads(path.read_text())["settings"]) for path in tmp_path.glob(f"out/{verb}*/run/run.json")
+            flatten(json.loads(path.read_text())["settings"]) for path in tmp_path.glob(f"out/{verb}/*/run.json")
         )
         return sorted(str([record[key] for key in keys]) for record in records)
 
@@ -54,6 +59,8 @@ def test_rows_change_one_thing_share_their_pretraining_and_resume(ablate, tmp_pa
         "[0.0, None]", "[0.8, None]", "[0.8, None]", "[0.8, ['ru']]",
     ]  # fmt: skip
     assert settings("finetune", "model.init").count(str([str(tmp_path / "bert")])) == 1
+
+    assert all(each.endswith("+seed=3']") for each in settings("finetune", "model.init") if "bert']" not in each)
 
     before = contents(tmp_path / "out")
     assert ablate("--switch-languages", "ru", "--rows", *rows) == (table, [])

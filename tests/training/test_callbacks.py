@@ -10,7 +10,7 @@ from pytorch_lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from m3p.distributed.preemption import StopRequest
-from m3p.training.callback_state import encode_state, read_state
+from m3p.runs.callback_state import encode_state, read_state
 from m3p.utils.errors import UserError
 from tests.extending import added_settings
 from tests.support import assert_identical, contents, metrics, saved_steps, train

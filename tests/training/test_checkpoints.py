@@ -6,10 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from m3p.export.native import export_model
 from m3p.model import folder
+from m3p.runs.checkpoints import Checkpoints
 from m3p.training.callbacks.checkpointer import Checkpointer
-from m3p.training.checkpoints import Checkpoints
-from m3p.training.export import export_model
 from m3p.utils.errors import UserError
 from tests.support import assert_identical, metrics, saved_steps, train
 
@@ -57,6 +57,6 @@ def test_export_needs_no_optimiser_state(plain_run, tmp_path):
     run = shutil.copytree(plain_run, tmp_path / "run")
     for path in run.glob("checkpoints/*/optimizer.safetensors"):
         path.unlink()
-    assert [export_model(run, tmp_path / f"model-{step}", step).step for step in (None, 5)] == [10, 5]
+    assert [export_model(run, tmp_path / f"model-{step}", step).origin().step for step in (None, 5)] == [10, 5]
     weights = (tmp_path / "model-5", run / "checkpoints" / "step-00000005")
     torch.testing.assert_close(*(load_file(each / "model.safetensors") for each in weights), rtol=0, atol=0)

@@ -7,10 +7,10 @@ from safetensors.torch import load_file
 
 from m3p import Retriever
 from m3p.cli.main import run as cli
+from m3p.export.native import export_model
 from m3p.model.folder import load_model
 from m3p.reports.report import Reported, _learning_titles
-from m3p.training.export import export_model
-from m3p.training.run import RECORD, RunRecord
+from m3p.runs.record import RECORD, RunRecord
 from m3p.utils.errors import UserError
 from tests.extending import MODULES, added_settings, install
 from tests.support import (

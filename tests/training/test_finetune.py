@@ -11,16 +11,16 @@ from safetensors.torch import load_file
 from m3p.data.storage.dataset import Dataset
 from m3p.demo.languages import LANGUAGES
 from m3p.distributed.preemption import StopRequest
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.inference.retriever import Retriever
 from m3p.ingest.captions import Row, prepare_captions
 from m3p.ingest.muse import prepare_dictionary
 from m3p.objectives.mc_vlm import MCVLM
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
 from m3p.retrieval.scoring import Scorer
+from m3p.runs.record import find_checkpoint
 from m3p.training.callbacks.recall import MATCH_WEIGHT, MEAN_RECALL, RecallEvaluator, best_blend
-from m3p.training.export import export_model
-from m3p.training.run import find_checkpoint
 from m3p.utils.errors import UserError
 from tests.support import (
     ALONE,
@@ -72,9 +72,7 @@ def test_pretraining_goes_on_with_more_languages_and_names_what_is_new(data, tmp
     assert "so new: region_head." in caplog.text
 
 
-def test_a_run_or_a_model_of_other_regions_is_refused(data, plain_run, tmp_path):
-    with pytest.raises(UserError, match="is a run, not a model"):
-        start("finetune", data, tuning(plain_run))
+def test_a_model_of_other_regions_is_refused(data, plain_run, tmp_path):
     export_model(plain_run, tmp_path / "model")
     config = tmp_path / "model" / "config.json"
     config.write_text(config.read_text().replace('"shapes"', '"detr"'))

@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from m3p.distributed.preemption import StopRequest
+from m3p.export.native import export_model
 from m3p.ingest.text import prepare_text
-from m3p.training.checkpoints import Checkpoints
-from m3p.training.export import export_model
-from m3p.training.run import find_checkpoint
+from m3p.runs.checkpoints import Checkpoints
+from m3p.runs.record import find_checkpoint
 from m3p.utils.errors import UserError
 from tests.support import assert_identical, contents, flip_byte, metrics, saved_steps, train
 

@@ -8,12 +8,12 @@ import torch
 from safetensors.torch import load_file
 
 from m3p.data.storage.dataset import Dataset
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.ingest.captions import Row, prepare_captions
 from m3p.ingest.muse import prepare_dictionary
 from m3p.ingest.text import prepare_text
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.ranking import Ranking
-from m3p.training.export import export_model
 from m3p.utils.errors import UserError
 from tests.support import (
     ALONE,

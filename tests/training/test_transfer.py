@@ -10,12 +10,12 @@ import torch
 
 from m3p.cli.main import run as cli
 from m3p.data.packing import RegionTable, View, pack
+from m3p.evaluation.evaluate import Evaluation
+from m3p.export.native import export_model
 from m3p.model.folder import load_model
-from m3p.retrieval.evaluate import Evaluation
 from m3p.retrieval.scoring import Scorer
-from m3p.training.export import export_model
+from m3p.runs.record import find_checkpoint
 from m3p.training.initial import build_model
-from m3p.training.run import find_checkpoint
 from m3p.utils.errors import UserError
 from tests.data.test_batches import questions
 from tests.model.test_network import gradients, tuned_losses
@@ -105,6 +105,52 @@ def test_a_side_is_fixed_if_only_its_language_is_paired_with_images(translated, 
     batch = batch_of(builder_for(translated, changes), parallel=range(10))
     found = zip(batch.samples["parallel"].items, batch.targets["translation_contrastive"].values.tolist(), strict=True)
     assert {pair.languages: fixed for pair, fixed in found} == anchors
+
+
+DISTIL = {"objectives.translation_distillation.enabled": True, "batch.parallel": 7}
+
+
+@pytest.mark.parametrize("per_device", [12, 5])
+def test_distillation_moves_only_a_translation_towards_its_original(translated, tmp_path, per_device):
+    changes = DISTIL | {"batch.per_device": per_device, "trainer.max_steps": 1}
+    model, builder = start_model(translated, changes)
+    batch = batch_of(builder, parallel=range(7))
+
+    def embed(text):
+        view = View(builder.encoding.tokenizer.encode(text, 64), model.config.languages.index("en"))
+        mean = model(pack([view], RegionTable.of({})).sequences).mean(0)
+        return torch.nn.functional.normalize(model.embedding_head.captions(mean), dim=0)
+
+    pairs = [dict(zip(each.languages, each.texts, strict=True)) for each in batch.samples["parallel"].items]
+    distances = [(embed(pair.pop("en")).detach() - embed(*pair.values())).square().sum() for pair in pairs]
+    name = "translation_distillation"
+    expected, found = (
+        {name: torch.stack(distances).mean()},
+        {name: tuned_losses(model, builder, batch).losses[name].mean()},
+    )
+    torch.testing.assert_close(found, expected)
+    ours, theirs = (torch.autograd.grad(each[name], list(model.encoder.parameters())) for each in (found, expected))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)
+    train(translated, tmp_path, changes)
+    assert metrics(tmp_path)[0][f"loss/{name}"] == pytest.approx(expected[name].item(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"objectives.contrastive.enabled": False}, "to one point"),
+        ({"objectives.translation_distillation.teacher": "de"}, "no side of the parallel text in en-ru"),
+    ],
+)
+def test_distillation_needs_a_contrastive_loss_and_its_teacher(translated, changes, message):
+    with pytest.raises(UserError, match=message):
+        batch_of(start_model(translated, DISTIL | changes)[1], parallel=range(7))
+
+
+def test_language_weights_multiply_the_shares(translated):
+    changes = PARALLEL | {"data.language_smoothing": 0, "+data.language_weights.en-ru": 3}
+    pairs = batch_of(builder_for(translated, changes), parallel=range(100)).samples["parallel"].items
+    assert Counter(each.languages[1] for each in pairs) == {"de": 25, "ru": 75}
 
 
 def test_translations_alone_do_not_leave_a_reranker_with_untrained_image_embeddings(translated):

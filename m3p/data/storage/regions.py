@@ -4,7 +4,7 @@ import io
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -184,6 +184,13 @@ class RegionStore:
         checksums = index.reshape(entry.samples, _JSON + 1, 3)[:, :, 2]
         regions = (checksums[:, _FEATURES] ^ checksums[:, _BOXES]).view(np.int64)
         return Identities(None if photos is None else np.array(photos, np.int64), regions)
+
+    def identities_of(self, images: Iterable[int]) -> Iterator[tuple[np.ndarray, Identities]]:
+        """A shard at a time: the numbers of its images among `images`, and their identities."""
+        for shard, group in groupby(sorted(images), self.shard_of):
+            numbers, (photos, stored) = np.fromiter(group, np.int64), self.identities(shard)
+            places = numbers - self.first_image(shard)
+            yield numbers, Identities(None if photos is None else photos[places], stored[places])
 
     def most_regions(self) -> int:
         """The number of regions of the image that has the most. Only the shards' indexes are read."""

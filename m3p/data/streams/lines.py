@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from m3p.data.mixture import Mixture, smoothed_shares
+from m3p.data.mixture import Mixture, language_shares
 from m3p.data.order import Order
 from m3p.data.storage.lines import LineStore
 from m3p.data.streams.base import NothingToReadError, Stream, StreamContext
@@ -25,11 +25,11 @@ class LineStream(Stream):
             raise NothingToReadError(
                 f"{context.dataset.root} has no {context.split} lines in {', '.join(self._parts)}."
             )
-        self._sizes = [len(lines) for _, lines, _ in self._corpora]
-        self._mixture = Mixture(smoothed_shares(self._sizes, data.language_smoothing), context.seed)
+        self._sizes = {name: len(lines) for name, lines, _ in self._corpora}
+        self._mixture = Mixture(language_shares(self._sizes, data), context.seed)
 
     def __len__(self) -> int:
-        return sum(self._sizes)
+        return sum(self._sizes.values())
 
     def line_at(self, position: int) -> tuple[str, int, str]:
         """Its corpus, its number there and its text."""

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from m3p.data.mixture import Mixture, smoothed_shares
+from m3p.config.settings import Data
+from m3p.data.mixture import Mixture, language_shares
 from m3p.data.order import Order
 from m3p.data.samples import Pair, Regions
 from m3p.data.sources import Images
@@ -64,14 +65,14 @@ class PairedStream(Stream):
         ]
         if not self._readers:
             raise NothingToReadError(f"All the training photos of {dataset.root} are in a val or test split.")
-        self._mixture = Mixture(self._shares(data.language_smoothing), context.seed)
+        self._mixture = Mixture(self._shares(data), context.seed)
 
-    def _shares(self, smoothing: float) -> list[float]:
+    def _shares(self, data: Data) -> list[float]:
         """Smoothed among the languages, and by size among a language's parts."""
         sizes: Counter[str] = Counter()
         for language, captions, _ in self._readers:
             sizes[language] += len(captions)
-        shares = dict(zip(sizes, smoothed_shares(list(sizes.values()), smoothing), strict=True))
+        shares = dict(zip(sizes, language_shares(sizes, data), strict=True))
         return [shares[language] * (len(captions) / sizes[language]) for language, captions, _ in self._readers]
 
     def __len__(self) -> int:

@@ -1,36 +1,27 @@
-"""Starting from a model that m3p exported."""
+"""Starting from a model of m3p's own."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from m3p.model.config import SHAPE, ModelConfig
-from m3p.model.folder import CONFIG, StoredModel
+from m3p.model.config import SHAPE
+from m3p.model.folder import StoredModel
 from m3p.model.importers.copying import copy_weights, layers_to_keep
 from m3p.model.network import M3P
 
 LANGUAGES = "embeddings.text.languages.weight"
 
 
-def is_ours(name: str) -> bool:
-    """Whether it is a model or a run of m3p's, and not a checkpoint of transformers."""
-    try:
-        return json.loads(Path(name, CONFIG).read_bytes()).get("format") == ModelConfig.format
-    except (OSError, ValueError, RecursionError, AttributeError):
-        return Path(name, "checkpoints").is_dir()
-
-
 class ExportedModel:
     """An m3p model to start another from."""
 
-    def __init__(self, name: str, layers: int | None) -> None:
-        self.name, stored = name, StoredModel(Path(name))
+    def __init__(self, folder: Path, layers: int | None) -> None:
+        self.name, stored = str(folder), StoredModel(folder)
         self.config, self.tokenizer, self.weights = stored.config, stored.tokenizer, stored.weights
         with torch.device("meta"):
             stored.restore(M3P(self.config))  # only to refuse a file that lacks weights
-        self.layers = layers_to_keep(layers, self.config.layers, name)
+        self.layers = layers_to_keep(layers, self.config.layers, self.name)
 
     def shape(self) -> dict[str, Any]:
         """The fields of ModelConfig that this model decides."""

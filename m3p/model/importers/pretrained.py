@@ -17,7 +17,7 @@ class Pretrained(ABC):
     """A checkpoint to start a model from. A subclass maps one family's config and weights to m3p's."""
 
     def __init__(self, name: str, config: Any, layers: int | None) -> None:
-        self.name, self.config = name, config.get_text_config()
+        self.name, self.model_type, self.config = name, config.model_type, config.get_text_config()
         for key, needed in self.required_config().items():
             if getattr(self.config, key, needed) != needed:
                 raise UserError(f"model.init={name} has {key}={getattr(self.config, key)}, and m3p needs {needed}.")
@@ -38,6 +38,7 @@ class Pretrained(ABC):
     def shape(self) -> dict[str, Any]:
         """The fields of ModelConfig that the checkpoint decides. A subclass adds its own."""
         return {
+            "model_type": self.model_type,
             "vocabulary": self.config.vocab_size,
             "positions": self.config.max_position_embeddings,
             "layers": self.layers,

@@ -9,14 +9,14 @@ import torch
 from m3p.config.settings import Settings
 from m3p.distributed.context import DistributedContext
 from m3p.inputs.tokenizer import Tokenizer
+from m3p.runs.checkpoints import Checkpoints, Snapshot
+from m3p.runs.record import METRICS
 from m3p.training.callbacks.recall import MEAN_RECALL
 from m3p.training.callbacks.restore import collect_callback_state
 from m3p.training.callbacks.stopping import StopCoordinator
-from m3p.training.checkpoints import Checkpoints, Snapshot
 from m3p.training.loggers import flush
 from m3p.training.module import M3PModule
 from m3p.training.resume import stopping_rule
-from m3p.training.run import METRICS
 from m3p.training.trainer import StepCallback, StepTrainer
 from m3p.utils.files import sync
 

@@ -5,8 +5,8 @@ from typing import Any
 import pytorch_lightning
 from pytorch_lightning import Callback, Trainer
 
-from m3p.training.callback_state import EncodedState, encode_state
-from m3p.training.checkpoints import Checkpoint
+from m3p.runs.callback_state import EncodedState, encode_state
+from m3p.runs.checkpoints import Checkpoint
 
 
 class Restorer(Callback):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from m3p.distributed.ranks import RankInfo
 from m3p.model.network import M3P
-from m3p.training.state import LossScale, OptimizerState
+from m3p.runs.state import LossScale, OptimizerState
 
 
 class Backend(Protocol):

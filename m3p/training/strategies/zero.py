@@ -20,7 +20,7 @@ from torch import Tensor
 from m3p.config import settings
 from m3p.distributed.context import DistributedContext
 from m3p.model.network import M3P, STANDARD_HEADS
-from m3p.training.state import MOMENTS, SCALE_WINDOW, LossScale, OptimizerState
+from m3p.runs.state import MOMENTS, SCALE_WINDOW, LossScale, OptimizerState
 from m3p.training.strategies.base import environment, host_copy
 
 # DeepSpeed's default of 500M values would reserve more memory than the whole model's gradients take.

@@ -26,8 +26,8 @@ ACTIONS = {
 
 
 def arm(action, moment, step):
+    from m3p.runs.checkpoints import CheckpointState
     from m3p.training.callbacks.checkpointer import Checkpointer
-    from m3p.training.checkpoints import CheckpointState
     from m3p.training.module import M3PModule
 
     write, on_step_end = CheckpointState.write, Checkpointer.on_step_end

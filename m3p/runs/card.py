@@ -1,32 +1,17 @@
-"""A run's model as a folder of its own, with a card that says what it was trained on and how it scored."""
+"""The card of a run's model, which says what it was trained on and how it scored."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from m3p.model.card import literal, model_card, read_card
 from m3p.model.config import ModelConfig
-from m3p.model.folder import CARD, CONFIG, FILES, stored_heads
-from m3p.retrieval.training_photos import TRAINING_PHOTOS, find_training_photos
-from m3p.training.checkpoints import Checkpoint
-from m3p.training.run import INIT_CARD, RECORD, RunRecord, find_checkpoint, read_metrics
-from m3p.utils.files import new_folder, write_text
+from m3p.model.folder import CONFIG, stored_heads
+from m3p.runs.checkpoints import Checkpoint
+from m3p.runs.record import INIT_CARD, RECORD, RunRecord, read_metrics
 from m3p.utils.records import read_record
 
 
-def export_model(run_dir: Path, out: Path, step: int | None = None) -> Checkpoint:
-    """Copy the model of `step`, or of the run's best checkpoint, to the new folder `out`."""
-    checkpoint = find_checkpoint(run_dir, step)
-    with new_folder(out) as scratch:
-        for name in FILES:
-            shutil.copyfile(checkpoint.folder / name, scratch / name)
-        if record := find_training_photos(run_dir):
-            shutil.copyfile(record, scratch / TRAINING_PHOTOS)
-        write_text(scratch / CARD, _card(run_dir, checkpoint))
-    return checkpoint
-
-
-def _card(run_dir: Path, checkpoint: Checkpoint) -> str:
+def run_card(run_dir: Path, checkpoint: Checkpoint) -> str:
     run, config = RunRecord.read(run_dir / RECORD), read_record(ModelConfig, checkpoint.folder / CONFIG)
     data, init = run.settings["data"], run.settings["model"]["init"]
     roots = [data["root"]] if data["root"] else [source["root"] for source in data["sources"].values()]

@@ -21,8 +21,8 @@ from torch import Tensor
 from m3p.inputs.tokenizer import Tokenizer
 from m3p.model import folder as model_folder
 from m3p.model.config import ModelConfig
-from m3p.training.callback_state import EncodedState, read_state
-from m3p.training.state import LossScale, OptimizerState
+from m3p.runs.callback_state import EncodedState, read_state
+from m3p.runs.state import LossScale, OptimizerState
 from m3p.utils.errors import UserError
 from m3p.utils.files import PARTIAL, atomic, remove_partials
 from m3p.utils.records import NewerFormatError, Stored, added_later

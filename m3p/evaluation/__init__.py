@@ -1,0 +1,1 @@
+"""Scoring a stored model or a baseline, and tables of the results."""

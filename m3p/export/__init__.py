@@ -1,0 +1,1 @@
+"""Writing a model out, for m3p or for other libraries."""
