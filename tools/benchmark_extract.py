@@ -23,7 +23,8 @@ from m3p.cli.extract import DEFAULTS
 from m3p.ingest.decoding import open_photo
 from m3p.ingest.detector import Detector, load_detector
 from m3p.ingest.extract import Extraction
-from m3p.utils.hardware import default_device, device_name, usable_cores
+from m3p.utils.cores import usable_cores
+from m3p.utils.hardware import default_device, device_name
 from tools.resident_memory import resident_memory
 from tools.speed.figures import publish
 

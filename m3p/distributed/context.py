@@ -20,8 +20,9 @@ from m3p.distributed.failures import explain
 from m3p.distributed.launcher import die_with_parent
 from m3p.distributed.ranks import RankInfo
 from m3p.distributed.rendezvous import meet, share_of_cores
+from m3p.utils.cores import usable_cores
 from m3p.utils.errors import UserError
-from m3p.utils.hardware import Accelerator, choose_accelerator, default_device, usable_cores
+from m3p.utils.hardware import Accelerator, choose_accelerator, default_device
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

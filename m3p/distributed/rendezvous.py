@@ -14,8 +14,8 @@ import torch.distributed as dist
 from m3p.distributed.launcher import RENDEZVOUS
 from m3p.distributed.network import LOOPBACK, Master, address_towards, check_interface, default_interface
 from m3p.distributed.ranks import RankInfo
+from m3p.utils.cores import allowed_cores
 from m3p.utils.errors import UserError, first_line
-from m3p.utils.hardware import allowed_cores
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from m3p.data.storage.regions import RegionStore
 from m3p.distributed.context import DistributedContext
 from m3p.ingest.decoding import PhotoFile, load_batches
-from m3p.ingest.extract import photo_folder
 from m3p.ingest.photos import TAR, is_shard, list_photos, photo_files
+from m3p.ingest.plan import photo_folder
 from m3p.utils.errors import UserError
 
 PHOTOS_AT_ONCE = 16

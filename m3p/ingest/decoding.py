@@ -12,8 +12,8 @@ from m3p.data.storage.lines import chunks
 from m3p.data.storage.regions import photo_hash
 from m3p.ingest.limits import MOST_PIXELS
 from m3p.ingest.prefetch import Budget, prefetch
+from m3p.utils.cores import usable_cores
 from m3p.utils.errors import first_line
-from m3p.utils.hardware import usable_cores
 
 K = TypeVar("K")
 PhotoFile = Path | BinaryIO

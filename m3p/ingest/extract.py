@@ -16,33 +16,16 @@ from m3p.ingest.changed_photos import changed_photos, files_stamp
 from m3p.ingest.decoding import load_batches
 from m3p.ingest.detector import Detector
 from m3p.ingest.photos import is_shard, list_photos, photo_files
+from m3p.ingest.plan import PLAN, Plan
 from m3p.inputs.extractor import ExtractorInfo
 from m3p.utils.errors import UserError
 from m3p.utils.files import has_content, locked, remove_partials
 from m3p.utils.hardware import tune_cpu
-from m3p.utils.records import NewerFormatError, Stored
+from m3p.utils.records import NewerFormatError
 
 log = logging.getLogger(__name__)
 
-PLAN = "plan.json"
-
 Shards = Mapping[str, list[str]]  # the source files of each shard, by its name
-
-
-class Plan(Stored):
-    """What every process that writes to one folder must agree on."""
-
-    format: str = "m3p-extraction"
-    version: int = 1
-    extractor: ExtractorInfo
-    photos: str  # the number of source files, and a hash of their names
-    shard_size: int
-    folder: str  # of the photos, for showing them. It may differ, as machines mount it in different places.
-
-
-def photo_folder(regions: Path) -> Path | None:
-    """Where the photos were when these regions were extracted."""
-    return Path(Plan.read(regions / PLAN).folder) if (regions / PLAN).exists() else None
 
 
 @dataclass(frozen=True)

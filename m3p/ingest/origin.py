@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from m3p.data.storage.regions import RegionStore, photo_hash
-from m3p.ingest.extract import photo_folder
 from m3p.ingest.names import name_parts
 from m3p.ingest.photos import find_photo
+from m3p.ingest.plan import photo_folder
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 

@@ -12,7 +12,7 @@ from m3p.data.corpus import Corpus
 from m3p.data.requests import Encoding
 from m3p.data.samples import Switch
 from m3p.data.storage.regions import RegionStore
-from m3p.ingest.extract import photo_folder
+from m3p.ingest.plan import photo_folder
 from m3p.inputs.tokenizer import Tokenizer
 from m3p.objectives.masked_lm import MaskedLM
 from m3p.objectives.registry import build_objectives

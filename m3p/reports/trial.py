@@ -13,7 +13,7 @@ from m3p.data.storage.lines import evenly_spaced
 from m3p.distributed.context import DistributedContext
 from m3p.distributed.ranks import RankInfo
 from m3p.evaluation.evaluate import Evaluation
-from m3p.ingest.extract import photo_folder
+from m3p.ingest.plan import photo_folder
 from m3p.reports.render import thumbnail
 from m3p.retrieval.results import Results
 from m3p.retrieval.task import Answers

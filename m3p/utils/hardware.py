@@ -76,16 +76,6 @@ def tune_cpu() -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def allowed_cores() -> list[int]:
-    """The cores that the scheduler lets this process run on, which can be fewer than the machine has."""
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-
-
-def usable_cores() -> int:
-    """How many cores this process may run on. Other ranks may share them: see `DistributedContext.cores`."""
-    return len(allowed_cores())
-
-
 def loader_workers(device: torch.device, cores: int) -> int:
     """The default number of loader workers for a rank. On a CPU the model needs the cores more than they do."""
     return 0 if device.type == "cpu" else max(1, min(8, cores - 1))

@@ -92,6 +92,17 @@ def test_mistakes_are_explained(data, plain_run, tmp_path, monkeypatch, command,
         run(command.format(data=data, run=plain_run).split())
 
 
+def test_commands_import_only_what_they_use(data, exported, tmp_path):
+    sources = data.parent / "sources"
+    for command, unused in [
+        (f"prepare captions {sources}/captions.jsonl --regions {data}/regions --out data", "torch"),
+        (f"evaluate {exported} data --languages en --json results.json", "torch._dynamo"),
+        ("table results.json", "torch"),
+    ]:
+        imports = m3p(*command.split(), cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""})
+        assert " numpy\n" in imports and f" {unused}\n" not in imports, command
+
+
 def test_an_output_in_an_object_store_is_refused_and_makes_no_folder(plain_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match="s3:// is not a file system"):

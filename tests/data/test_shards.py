@@ -9,9 +9,19 @@ import webdataset
 
 from m3p.data.storage.lines import LineStore, write_lines
 from m3p.data.storage.regions import RegionsManifest, RegionStore
-from m3p.data.storage.shards import MOST_OPEN_SHARDS, check_shard_files, open_shard_limit
+from m3p.data.storage.shards import MOST_OPEN_SHARDS, ShardReader, check_shard_files, open_shard_limit, write_shard
 from m3p.utils.errors import UserError
 from tests.support import flip_byte
+
+
+def test_a_shard_has_the_bytes_that_webdataset_writes(tmp_path):
+    name, samples = "é" * 60, [{"txt": b"x" * size, "a.npy": b"y"} for size in (0, 511, 512, 513)]
+    shard = write_shard(tmp_path, name, samples)
+    with webdataset.TarWriter(str(tmp_path / "theirs.tar"), encoder=False, mtime=0) as tar:
+        for number, sample in enumerate(samples):
+            tar.write({"__key__": f"{name}-{number:06d}", **sample})
+    assert (tmp_path / f"{name}.tar").read_bytes() == (tmp_path / "theirs.tar").read_bytes()
+    assert [ShardReader(tmp_path, [shard]).read(0, n, field=1) for n in range(4)] == [each["txt"] for each in samples]
 
 
 def test_webdataset_reads_the_same_regions(data):

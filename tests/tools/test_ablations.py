@@ -45,7 +45,7 @@ def ablate(data, tmp_path, monkeypatch):
 def test_rows_change_one_thing_share_their_pretraining_and_resume(ablate, tmp_path):
     rows = ["full", "no-switching-in-finetuning", "no-mc_mrm", "no-pretraining-switch-ru"]
     table, verbs = ablate("--switch-languages", "ru", "--rows", *rows)
-    assert [line.split()[1] for line in table[2:]] == rows
+    assert [line.split()[1].replace("\\_", "_") for line in table[2:]] == rows
     assert (verbs.count("pretrain"), verbs.count("finetune")) == (1, 1)
 
     def settings(verb, *keys):

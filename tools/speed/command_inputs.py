@@ -53,8 +53,13 @@ def write_authors_checkpoint(path: Path, layers: int, width: int) -> None:
     ours = {
         **dict.fromkeys(["region_norm", "norm", "attention_norm", "output_norm"], (width,)),
         **dict.fromkeys(["qkv", "attention_out", "hidden"], (width, width)),
-        "words": (250_002, width), "positions": (514, width), "features": (width, 2048), "boxes": (width, 5),
-        "expand": (4 * width, width), "contract": (width, 4 * width), "logit": (1, width),
+        "words": (250_002, width),
+        "positions": (514, width),
+        "features": (width, 2048),
+        "boxes": (width, 5),
+        "expand": (4 * width, width),
+        "contract": (width, 4 * width),
+        "logit": (1, width),
     }
     weights = {}
     for name, theirs in (MODULES | LAYER_MODULES).items():

@@ -40,28 +40,31 @@ class Shard(Record):
 
 def write_shard(folder: Path, name: str, samples: Iterable[Mapping[str, bytes]]) -> Shard:
     """Write a tar and its index. Fields are numbered in the alphabetical order of their extensions."""
-    from webdataset import TarWriter
-
     tar_path, index_path = folder / f"{name}.tar", folder / f"{name}.index.npy"
-    checksums = []
-    with atomic(tar_path) as scratch, scratch.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as tar:
+    entries = []
+    # Not webdataset's writer, whose import brings in torch. The bytes are the same.
+    with atomic(tar_path) as scratch, tarfile.open(scratch, "w") as tar:
         for number, sample in enumerate(samples):
-            tar.write({"__key__": f"{name}-{number:06d}", **sample})
-            checksums.append([xxh3_64_intdigest(sample[field]) for field in sorted(sample)])
-    with tarfile.open(tar_path) as written:
-        index = np.array([(member.offset_data, member.size, 0) for member in written], dtype=np.uint64)
-    if checksums:
-        index = index.reshape(len(checksums), -1, 3)
-        index[:, :, 2] = np.array(checksums, dtype=np.uint64)
+            entries.append([_add(tar, f"{name}-{number:06d}.{field}", sample[field]) for field in sorted(sample)])
+    index = np.array(entries, dtype=np.uint64)
     with atomic(index_path) as scratch, scratch.open("wb") as file:
         np.save(file, index)
     return Shard(
         name=name,
-        samples=len(checksums),
+        samples=len(entries),
         size=tar_path.stat().st_size,
         sha256=sha256(tar_path),
         index_sha256=sha256(index_path),
     )
+
+
+def _add(tar: tarfile.TarFile, name: str, content: bytes) -> tuple[int, int, int]:
+    """Append a member, and return its entry in the index."""
+    member = tarfile.TarInfo(name)
+    member.size, member.mode, member.uname, member.gname = len(content), 0o444, "bigdata", "bigdata"
+    tar.addfile(member, io.BytesIO(content))
+    padded = len(content) + -len(content) % tarfile.BLOCKSIZE
+    return tar.offset - padded, len(content), xxh3_64_intdigest(content)
 
 
 def _checked_index(folder: Path, shard: Shard) -> bytes:

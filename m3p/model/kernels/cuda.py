@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import cross_entropy, linear, pad, scaled_dot_product_attention
 
 from m3p.inputs.sequences import ranges, within_window
@@ -43,6 +42,9 @@ def flash_attention(qkv: Tensor, cu_seqlens: Tensor, longest: int, dropout: floa
             window_size_left=window,
             window_size_right=window,
         )[0]
+    # Here, as it imports the compiler, which would add a second to every command on a CPU.
+    from torch.nn.attention.varlen import varlen_attn
+
     query, key, value = qkv.transpose(0, 1).contiguous()
     output = varlen_attn(query, key, value, cu_seqlens, cu_seqlens, longest, longest)
     assert isinstance(output, Tensor)
