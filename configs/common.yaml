@@ -5,7 +5,7 @@ strategy: ddp                 # ddp, zero1, zero2 or zero3
 logger: tensorboard           # tensorboard, wandb or mlflow; metrics.jsonl is always written
 
 model:
-  init: ???                   # an exported model, or a BERT, XLM-R, ModernBERT or SigLIP 2; null is from scratch
+  init: ???                   # an m3p model or run, or a BERT, XLM-R, ModernBERT or SigLIP 2; null is from scratch
   layers: null                # with init: keep only its first N layers
   width: null                 # from scratch only
   heads: null                 # from scratch only

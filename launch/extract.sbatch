@@ -2,7 +2,7 @@
 # Extracts regions as a job array, each task taking its share of the shards:
 #
 #   sbatch --partition gpu --account lab --time 4:00:00 --array 0-15 --gpus 1 --cpus-per-task 8 --mem 16G \
-#          launch/extract.sbatch IMAGES --out REGIONS
+#          extract.sbatch IMAGES --out REGIONS
 #
 # The last task to finish writes the manifest. To resume, submit it again, with an array of any size.
 #

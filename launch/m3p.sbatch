@@ -4,7 +4,7 @@
 #
 #   sbatch --partition gpu --account lab --time 24:00:00 \
 #          --nodes 2 --ntasks-per-node 8 --gpus-per-node 8 --cpus-per-task 8 --mem 128G \
-#          launch/m3p.sbatch pretrain experiment=paper data.root=DATA run_dir=RUN
+#          m3p.sbatch pretrain experiment=paper data.root=DATA run_dir=RUN
 #
 # Five minutes before the time limit SLURM sends SIGUSR1; training then saves and requeues itself.
 #
@@ -18,7 +18,7 @@
 set -euo pipefail
 
 if (($# == 0)); then
-    echo "Give an m3p command: sbatch [OPTIONS] launch/m3p.sbatch pretrain KEY=VALUE..." >&2
+    echo "Give an m3p command: sbatch [OPTIONS] m3p.sbatch pretrain KEY=VALUE..." >&2
     exit 2
 fi
 

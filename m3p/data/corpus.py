@@ -34,7 +34,7 @@ class Corpus:
         self.streams = {name: self._open(name, "train", settings.seed) for name in names}
         self.batch_sizes = {name: settings.batch.size_of(name) for name in names}
         self._warn_of_unused_weights()
-        self._check_language_weights()
+        self._warn_of_unknown_languages()
         self._validation_streams = {}
         if settings.validation.enabled:
             self._validation_streams = {name: self._open(name, "val", VALIDATION_SEED) for name in names}
@@ -106,7 +106,7 @@ class Corpus:
         if mixed and (idle := [each.name for each in self.sources if each.weight and each.name not in used]):
             log.warning("The source %s has a weight, but nothing to train on with these settings.", ", ".join(idle))
 
-    def _check_language_weights(self) -> None:
+    def _warn_of_unknown_languages(self) -> None:
         if not (weights := self._settings.data.language_weights):
             return
         known = set[str]()
@@ -114,7 +114,7 @@ class Corpus:
             known.update(dataset.text_languages(), dataset.language_pairs())
             known.update(language for _, _, language in (dataset.caption_tables if dataset.has_captions() else ()))
         if unknown := sorted(weights.keys() - known):
-            raise UserError(f"data.language_weights: the data has no {unknown[0]}, only {', '.join(sorted(known))}.")
+            log.warning("data.language_weights has %s, but the data has only %s.", unknown[0], ", ".join(sorted(known)))
 
     def _open(self, name: str, split: str, seed: int) -> Stream:
         try:

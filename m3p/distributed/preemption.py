@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 PREEMPTION_SIGNALS = (signal.SIGUSR1, signal.SIGTERM)
 STOP_SIGNALS = (*PREEMPTION_SIGNALS, signal.SIGINT)
-# launch/m3p.sbatch sets this when m3p runs in a container, which has no scontrol. It requeues if the file appears.
+# m3p.sbatch sets this when m3p runs in a container, which has no scontrol. It requeues if the file appears.
 REQUEUE_FLAG = "M3P_REQUEUE_FLAG"
 # A sweep sets this for the runs that it takes in turn. It requeues itself if one exits with the status `STOPPED`.
 IN_SWEEP, STOPPED = "M3P_IN_SWEEP", os.EX_TEMPFAIL

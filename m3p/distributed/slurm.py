@@ -46,5 +46,5 @@ def export_master() -> None:
             env["MASTER_PORT"] = str(20000 + int(env["SLURM_JOB_ID"]) % 10000)
     except (UserError, LookupError) as error:
         raise UserError(
-            f"Cannot find the job's first node: {error}. Export MASTER_ADDR and MASTER_PORT, as launch/m3p.sbatch does."
+            f"Cannot find the job's first node: {error}. Export MASTER_ADDR and MASTER_PORT, as m3p.sbatch does."
         ) from None

@@ -65,7 +65,6 @@ def test_a_mistake_is_one_sentence_and_a_failing_status(tmp_path):
         ("evaluate {run}/checkpoints/step-00000010 {data} --step 5", "is not a run"),
         ("evaluate {data} {data}", "config.json is missing"),
         ("pretrain data.root={data} run_dir=run seed=0,1", "Add --multirun"),
-        ("pretrain data.root={data} run_dir=run +data.language_weights.fi=2", "has no fi, only de, en"),
         ("evaluate {run} {data} --split dev", "train, val, test"),
         ("index nowhere {data} --out out", "holds no photos"),
         ("index nowhere {data}/../images --out out", "no model at nowhere"),

@@ -147,10 +147,11 @@ def test_distillation_needs_a_contrastive_loss_and_its_teacher(translated, chang
         batch_of(start_model(translated, DISTIL | changes)[1], parallel=range(7))
 
 
-def test_language_weights_multiply_the_shares(translated):
-    changes = PARALLEL | {"data.language_smoothing": 0, "+data.language_weights.en-ru": 3}
+def test_language_weights_multiply_the_shares(translated, caplog):
+    changes = PARALLEL | {"data.language_smoothing": 0, "+data.language_weights": "{en-ru:3,ru-en:9}"}
     pairs = batch_of(builder_for(translated, changes), parallel=range(100)).samples["parallel"].items
     assert Counter(each.languages[1] for each in pairs) == {"de": 25, "ru": 75}
+    assert "has ru-en, but the data has only de, en, en-de, en-ru, es, ru" in caplog.text
 
 
 def test_translations_alone_do_not_leave_a_reranker_with_untrained_image_embeddings(translated):

@@ -6,8 +6,10 @@ defaults:
 
 objectives:
   contrastive: {extra_images: 7}
+  translation_distillation: {enabled: false}    # here all of Multi30K's translations have their photos
 data:
   language_smoothing: 0.3
+  language_weights: {en: 1, de: 1}
 batch:
   pairs: 512
   per_device: auto
