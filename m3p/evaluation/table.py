@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from m3p.evaluation.rows import Row
-from m3p.retrieval.recall import KS
+from m3p.retrieval.recall import KS, Hits
 from m3p.retrieval.results import LanguageResult
 from m3p.utils.errors import UserError
 
@@ -119,12 +119,10 @@ def _difference(first: Row, second: Row, columns: Sequence[Column]) -> Line:
 
 def _resampled(row: Row, language: str) -> np.ndarray:
     """[resamples, 6]."""
-    by_seed = []
-    for run in row.runs:
-        if (hits := run[language].hits) is None:
-            raise UserError(f"The results of {row.name} do not say which queries hit. Evaluate it again to compare it.")
-        by_seed.append(hits.unpacked().resampled().reshape(-1, 2 * len(KS)))
-    return np.mean(by_seed, 0)
+    stored = [hits for run in row.runs if (hits := run[language].hits)]
+    if len(stored) < len(row.runs):
+        raise UserError(f"The results of {row.name} do not say which queries hit. Evaluate it again to compare it.")
+    return Hits.mean_of([each.unpacked() for each in stored]).resampled().reshape(-1, 2 * len(KS))
 
 
 def _find(rows: Sequence[Row], name: str) -> Row:

@@ -64,6 +64,11 @@ class Hits:
         """The hits of several folds together."""
         return cls(*(np.concatenate([vars(fold)[name] for fold in folds]) for name in vars(folds[0])))
 
+    @classmethod
+    def mean_of(cls, runs: Sequence[Self]) -> Self:
+        """Of several runs on one test. Its recalls are the means of theirs."""
+        return cls(*(np.mean([vars(run)[name] for run in runs], 0) for name in vars(runs[0])))
+
     def recalls(self) -> np.ndarray:
         """Recall in percent, as [direction, k], with image to text first."""
         by_caption = self.text_to_image.sum(0) / self.captions.sum()
