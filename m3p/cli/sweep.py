@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def show(sweep: Sweep) -> None:
     """Check every run's settings, and print its number and folder."""
-    print("\n".join(f"{number} {run.folder}" for number, run in enumerate(sweep)))
+    print("\n".join(f"{number} {run.folder}" for number, run in enumerate(map(_checked, sweep))))
 
 
 def array_task(sweep: Sweep) -> SweepRun | None:
@@ -48,18 +48,19 @@ def run_in_turn(sweep: Sweep, command: list[str], stop: StopRequest) -> None:
     for number, run in enumerate(runs, 1):
         log.info("Run %d of %d: m3p %s", number, len(runs), shlex.join([*command, *run.overrides]))
         status = run_child([*command, *run.overrides], {IN_SWEEP: "1"}, stop)
-        if status == 128 + signal.SIGINT or stop.signal == signal.SIGINT:
-            raise KeyboardInterrupt
-        if status == STOPPED:
+        interrupted = status == 128 + signal.SIGINT or stop.signal == signal.SIGINT
+        if interrupted or status == STOPPED:
             ignore_preemption()
             print(f"The sweep stopped in run {number} of {len(runs)}. The same command resumes.", flush=True)
+            if interrupted:
+                sys.exit(128 + signal.SIGINT)
             if stop.signal:
                 requeue(stop.signal)
             break
         if status:
             failed.append(str(run.folder))
     else:
-        if not failed:
+        if not failed and "--dry-run" not in command:
             print(f"All {len(runs)} runs are done, under {runs[0].folder.parent}.")
     if failed:
         sys.exit(f"m3p: {len(failed)} of the {len(runs)} runs failed: {', '.join(failed)}.")

@@ -1,6 +1,7 @@
 """m3p table"""
 
 import argparse
+import os
 from pathlib import Path
 
 from m3p.cli.options import Verbs, add_verb, up_to
@@ -42,9 +43,9 @@ def add_to(verbs: Verbs) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if not (arguments.results or arguments.row):
-        raise UserError("Name some RESULTS, which m3p evaluate --json writes.")
-    if bare := [name for name, *files in arguments.row if not files]:
-        raise UserError(f"--row {bare[0]} needs its results after the name.")
+        raise UserError("Name some RESULTS, before any option. m3p evaluate --json writes them.")
+    if bad := [name for name, *files in arguments.row if not files or os.path.isfile(name)]:  # noqa: PTH113
+        raise UserError(f"--row {bad[0]}: give the row's name first, and then its results.")
 
     from m3p.evaluation.rows import read_rows
     from m3p.evaluation.table import Table

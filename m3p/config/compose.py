@@ -39,6 +39,8 @@ def sweep_values(override: str, most: int) -> tuple[str, list[str]]:
     key, _, value = _check_form(override).partition("=")
     if key == "run_dir" or not value:
         return key, [value]
+    if value.endswith(","):
+        raise UserError(f"{override} ends in a comma. List the values without spaces, as in seed=0,1,2.")
     if (key == "init" or _is_path(key)) and value[0] not in "'\"":
         return key, re.split(r",(?![^{]*})", value)  # not at a comma within an interpolation
     try:

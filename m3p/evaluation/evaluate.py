@@ -82,7 +82,7 @@ class Evaluation:
             return model.score(language, fold, photos, new_images)
 
         results = task.measure_by(score, Ranking("embeddings"), watch)
-        overlap = Overlap.of(0, len(task.images), complete=False, by_regions=False)
+        overlap = Overlap(images=0, checked="unknown", note="As for any baseline, what it trained on is not checked.")
         return results.model_copy(update={"model": ModelFacts(name=str(self.model)), "training_overlap": overlap})
 
     def _check_overlap(self, model: NamedModel, dataset: Dataset, task: RetrievalTask) -> Overlap:

@@ -55,6 +55,8 @@ class Row:
             languages |= file.results.languages
         if uneven := [code for code, n in Counter(c for run in runs.values() for c in run).items() if n < len(runs)]:
             raise UserError(f"Only some seeds of {name} have a result in {uneven[0]}. Evaluate them all alike.")
+        if len({file.model.experiment for file in files} - {None}) > 1:
+            log.warning("The runs of %s differ in more than their seed, but are averaged as you asked.", name)
         return cls(name, list(runs.values()))
 
 

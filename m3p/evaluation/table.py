@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from m3p.evaluation.rows import Row
 from m3p.retrieval.recall import KS, Hits
 from m3p.retrieval.results import LanguageResult
 from m3p.utils.errors import UserError
+from m3p.utils.languages import select_languages
 
 MEAN = "mean"
 DIRECTIONS = ("I2T", "T2I")
@@ -67,10 +69,12 @@ class Table:
 
 def _columns(rows: Sequence[Row], wanted: Sequence[str] | None, ks: Sequence[int]) -> list[Column]:
     photos = {code: each.images_sha256 for row in rows for code, each in row.runs[0].items()}
-    languages, columns, every = list(dict.fromkeys(wanted or photos)), [], list(range(2 * len(KS)))
+    selected = {each: select_languages(each, photos) for each in wanted or ()}
+    if absent := [each for each, codes in selected.items() if not codes]:
+        raise UserError(f"No result is in {absent[0]}, only in {', '.join(photos)}.")
+    languages = list(dict.fromkeys(chain(*selected.values()) if wanted else photos))
+    columns, every = [], list(range(2 * len(KS)))
     for code in languages:
-        if code not in photos:
-            raise UserError(f"No result is in {code}, only in {', '.join(photos)}.")
         columns += [
             Column(f"{code} {direction} R@{k}", [code], [side * len(KS) + KS.index(k)])
             for side, direction in enumerate(DIRECTIONS)

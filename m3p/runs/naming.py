@@ -68,10 +68,7 @@ def find_model(name: ModelName, step: int | None = None, revision: str | None = 
             _warn_if_unfinished(path, checkpoint)
         return NamedModel(checkpoint.folder, checkpoint)
     if not is_ours(name, revision):
-        if not (folder := locate(name, revision)).joinpath(CONFIG).exists() and any(folder.glob(f"*/{RECORD}")):
-            raise UserError(f"{name} holds several runs. Name one, such as {min(folder.glob(f'*/{RECORD}')).parent}.")
-        if "model_type" in _config(folder):
-            raise UserError(f"{name} is a model of transformers, not of m3p. m3p finetune init={name} starts from it.")
+        _refuse_other_things(name, locate(name, revision))
     if step is not None:
         raise UserError(f"--step chooses among a run's checkpoints, but {name} is not a run.")
     folder = locate(name, revision, [*FILES, CARD, ORIGIN, TRAINING_PHOTOS])
@@ -121,6 +118,19 @@ def locate(name: ModelName, revision: str | None = None, files: list[str] | None
 
 def _is_run(path: Path) -> bool:
     return (path / RECORD).exists() or Checkpoints(path).folder.is_dir()
+
+
+def _refuse_other_things(name: ModelName, folder: Path) -> None:
+    """A damaged config passes, since loading it gives the better message."""
+    if "model_type" in _config(folder):
+        raise UserError(f"{name} is a model of transformers, not of m3p. m3p finetune init={name} starts from it.")
+    if (folder / CONFIG).exists():
+        return
+    if runs := sorted(folder.glob(f"*/{RECORD}")):
+        raise UserError(f"{name} holds several runs. Name one, such as {runs[0].parent}.")
+    if is_ours(folder.parent):
+        raise UserError(f"{name} is only a part of a model or run. Name {folder.parent}.")
+    raise UserError(f"There is no model at {name}: {CONFIG} is missing, and it has no checkpoint.")
 
 
 def _config(folder: Path) -> dict[str, object]:

@@ -33,6 +33,7 @@ def test_each_combination_has_a_folder_that_more_seeds_do_not_move():
         ("seed=0,0", {}, "share a folder"),
         ("seed=range(1000000000)", {}, "at most 1,000"),
         ("seed=interval(0,1)", {}, "fixed order"),
+        ("seed=0,", {}, "without spaces"),
         ("seed=range(0)", {}, "no values"),
         ("optim.lr=1,-1", {}, "optim.lr=-1"),
         ("seed=0,1", {"SLURM_ARRAY_TASK_ID": "1", "SLURM_ARRAY_TASK_MAX": "2"}, "--array=0-1"),

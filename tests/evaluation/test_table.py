@@ -130,7 +130,9 @@ def test_other_steps_scorings_and_test_sets_get_their_own_rows_and_columns(write
     assert [(row["model"], row["seeds"], bool(row["ja"])) for row in rows] == [
         ("alone", "1", False), ("early", "1", False), ("late", "1", True),
     ]  # fmt: skip
-    assert "mean" not in rows[0] and "mean" in table(".", "--languages", "de", "en")[0]
+    assert "mean" not in rows[0] and "mean" in table(".", "--languages", "de", "English")[0]
+    with pytest.raises(UserError, match="name first"):
+        table("--row", "early.json", "late.json")
 
 
 @pytest.fixture

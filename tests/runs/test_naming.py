@@ -58,6 +58,8 @@ def test_an_unfinished_run_a_damaged_checkpoint_and_a_sweep_are_named_as_such(pl
     copy = shutil.copytree(plain_run, tmp_path / "seed=0")
     with pytest.raises(UserError, match=r"several runs.*seed=0"):
         find_model(tmp_path)
+    with pytest.raises(UserError, match=r"only a part.*seed=0\.$"):
+        find_model(copy / "checkpoints")
     flip_byte(copy / "checkpoints/step-00000010/model.safetensors", -1)
     with pytest.raises(UserError, match="damaged"):
         find_model(copy / "checkpoints/step-00000010")
