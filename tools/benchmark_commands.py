@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from multiprocessing import get_context
 from pathlib import Path
@@ -141,8 +142,8 @@ def time_python(size: Size) -> dict[str, dict[str, float]]:
 
 def in_new_process(function: Callable[[Any], Any], argument: Any) -> Any:
     """So that this one stays small, as a child's peak memory starts from its parent's."""
-    with get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, (argument,))
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, argument).result()
 
 
 def measure(size: Size) -> dict[str, dict[str, float]]:
