@@ -93,7 +93,7 @@ def read_record(kind: type[T], path: Path) -> T:
         raise UserError(f"{path} is not an {name} file.")
     if content.get("version") not in range(1, version + 1):
         raise NewerFormatError(
-            f"{path} has {name} version {content.get('version')}, and this m3p reads up to {version}. Upgrade m3p."
+            f"{path} has {name} version {content.get('version')!r}, and this m3p reads up to {version}. Upgrade m3p."
         )
     try:
         return TypeAdapter(kind).validate_python(content)

@@ -102,6 +102,7 @@ def tiny(data, tmp_path_factory):
     return root, read_without_m3p(root, folders)
 
 
+@pytest.mark.package
 @pytest.mark.parametrize("name", TINY)
 def test_the_libraries_give_our_states_logits_and_embeddings(tiny, name):
     root, found = tiny

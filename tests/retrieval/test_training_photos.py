@@ -97,6 +97,7 @@ def test_a_model_from_the_hub_brings_its_record(model, tmp_path, monkeypatch):
         return shutil.copytree(model, tmp_path / "hub", ignore=lambda _, names: set(names) - set(allow_patterns))
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, revision: model / file)
     Retriever.from_pretrained("some-lab/some-model").save_pretrained(tmp_path / "copy")
     assert len(TrainingPhotos.of_model(tmp_path / "copy").photos) == 96
 
