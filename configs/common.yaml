@@ -74,6 +74,7 @@ optim:                        # AdamW, with a linear warm-up
   eps: 1.0e-6
   weight_decay: 0.01          # not on biases and layer norms
   clip: 5.0                   # the largest gradient norm
+  blend_with_init: 0.0        # after the last step, move the weights this share of the way back to model.init
 
 trainer:
   max_steps: 100000

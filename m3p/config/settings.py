@@ -159,6 +159,7 @@ class Optim:
     eps: PositiveFloat
     weight_decay: NonNegativeFloat
     clip: PositiveFloat
+    blend_with_init: BelowOne
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -239,6 +240,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.trainer.offload_optimizer and self.strategy == "ddp":
             raise ValueError("trainer.offload_optimizer needs strategy=zero1, zero2 or zero3")
+        if self.optim.blend_with_init and (self.model.init is None or self.strategy != "ddp"):
+            raise ValueError("optim.blend_with_init needs model.init and strategy=ddp; set it to 0 otherwise")
         if (end := self.optim.decay_steps) and end < self.trainer.max_steps:
             raise ValueError(f"the rate is 0 after optim.decay_steps={end}, so raise it to trainer.max_steps")
         if self.validation.recall.sets and not self.validation.enabled:

@@ -5,6 +5,7 @@ import signal
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from pytorch_lightning import Callback
@@ -21,6 +22,7 @@ from m3p.distributed.preemption import StopRequest
 from m3p.model.compiling import explaining_the_compiler
 from m3p.runs.callback_state import encode_state
 from m3p.runs.checkpoints import Checkpoint
+from m3p.training.callbacks.blend import BlendWithInit
 from m3p.training.callbacks.checkpointer import Checkpointer
 from m3p.training.callbacks.divergence import DivergenceGuard
 from m3p.training.callbacks.learning_rate import LearningRateSchedule
@@ -33,6 +35,7 @@ from m3p.training.callbacks.sources import SourceMonitor
 from m3p.training.callbacks.speed import SpeedMonitor
 from m3p.training.callbacks.stopping import StopCoordinator
 from m3p.training.flops import FlopCounter, measure_peak
+from m3p.training.initial import initial_model
 from m3p.training.loader import StepLoader, validation_loader
 from m3p.training.loggers import MetricsFile, check_installed, open_logger
 from m3p.training.module import M3PModule
@@ -103,12 +106,14 @@ def fit(
             if save
             else []
         )
+        load_initial = partial(initial_model, settings, experiment.corpus, experiment.objectives)
         # The order matters: a step is checked, validated and logged before it can be saved.
         callbacks = [
             Restorer(checkpoint),
             LearningRateSchedule(),
             LossMonitor(),
             DivergenceGuard(experiment.corpus.streams),
+            *([BlendWithInit(share, load_initial)] if (share := settings.optim.blend_with_init) else []),
             SourceMonitor(setup.training.streams, setup.validation.streams if setup.validation else {}),
             *([RecallEvaluator(experiment.recall_sets, setup.tokenizer)] if experiment.recall_sets else []),
             *extra,

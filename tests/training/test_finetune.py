@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from m3p.data.storage.dataset import Dataset
@@ -27,8 +28,10 @@ from tests.support import (
     assert_identical,
     batch_of,
     metrics,
+    save_tiny,
     saved_steps,
     start_model,
+    tensors,
     train,
     tuning,
 )
@@ -70,6 +73,24 @@ def test_pretraining_goes_on_with_more_languages_and_names_what_is_new(data, tmp
     assert model.config.languages == ["en", "ru", "de", "es"]
     assert model.embeddings.text.languages.weight.any(1).tolist() == [True, True, False, False]
     assert "so new: region_head." in caplog.text
+
+
+def test_the_last_step_blends_all_but_the_words_and_new_weights_with_init(data, tmp_path):
+    init = save_tiny(data, tmp_path / "bert", transformers.BertModel)
+    changes = tuning(init) | {"trainer.max_steps": 3, "batch.per_device": 5, "validation.every_steps": 2}
+    train(data, tmp_path / "plain", changes, verb="finetune")
+    train(data, tmp_path / "blended", changes | {"optim.blend_with_init": 0.25}, verb="finetune")
+    plain, blended = tensors(tmp_path / "plain"), tensors(tmp_path / "blended")
+    name, source = "encoder.layers.0.expand.weight", transformers.BertModel.from_pretrained(init)
+    expected = 0.75 * plain[name] + 0.25 * source.encoder.layer[0].intermediate.dense.weight
+    torch.testing.assert_close(blended[name], expected, rtol=0, atol=1e-6)
+    assert (plain[name] - expected).abs().max() > 1e-4
+    for name in ("embeddings.text.words.weight", "embedding_head.regions.weight"):
+        assert torch.equal(blended[name], plain[name])
+    (*same, last), (*before, unblended) = metrics(tmp_path / "blended"), metrics(tmp_path / "plain")
+    assert same == before and last["loss"] == unblended["loss"] and last["val/loss"] != unblended["val/loss"]
+    with pytest.raises(UserError, match="strategy=ddp"):
+        train(data, tmp_path / "zero", changes | {"optim.blend_with_init": 0.25, "strategy": "zero2"}, verb="finetune")
 
 
 def test_a_model_of_other_regions_is_refused(data, plain_run, tmp_path):

@@ -23,6 +23,7 @@ optim:
   lr: 4.0e-5
   word_lr_scale: 30
   warmup_steps: 20
+  blend_with_init: 0.3
 trainer:
   max_steps: 750
 validation:
