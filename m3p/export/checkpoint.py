@@ -47,7 +47,7 @@ def write_checkpoint(folder: Path, converted: Converted, config: ModelConfig, to
             ["$A", end, pad], ["$A", end, "$B", end, pad], [(end, tokenizer.end), (pad, tokenizer.pad)]
         )
     backend_file, config_file = (folder / name for name in Tokenizer.FILES)
-    backend_file.write_text(backend.to_str(), encoding="utf-8")
+    backend_file.write_text(_without_space_tokens(backend.to_str()), encoding="utf-8")
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         **asdict(tokenizer.special),
@@ -56,6 +56,17 @@ def write_checkpoint(folder: Path, converted: Converted, config: ModelConfig, to
         "model_input_names": ["input_ids"] if padded else ["input_ids", "attention_mask"],
     }
     write_json(config_file, settings)
+
+
+def _without_space_tokens(serialised: str) -> str:
+    """ModernBERT and SigLIP 2 have added tokens for runs of white space, which would be matched before tidying."""
+    content = json.loads(serialised)
+    spaces = {token["content"]: token["id"] for token in content["added_tokens"] if token["content"].isspace()}
+    if not spaces or not isinstance(content["model"]["vocab"], dict):
+        return serialised
+    content["added_tokens"] = [token for token in content["added_tokens"] if token["content"] not in spaces]
+    content["model"]["vocab"] |= spaces  # so that the ids after theirs stay as they are
+    return json.dumps(content, ensure_ascii=False)
 
 
 def write_json(path: Path, content: Any) -> None:
