@@ -53,7 +53,7 @@ def test_a_bad_sweep_starts_no_run(setting, env, message, tmp_path, monkeypatch)
 def test_runs_in_turn_stop_on_a_signal_and_resume_past_one_that_fails(data, plain_run, tmp_path):
     folder, flag = tmp_path / "sweep", tmp_path / "paused"
     command = "pretrain", "--multirun", *overrides(data, folder, {"seed": "0,1,2"})
-    sweep = start(*command, env=fault("pause after 6 0", flag))
+    sweep = start(*command, env=fault("pause after 6 0", flag) | {"RANK": "0"})  # the fault goes by rank
     wait_for(flag.exists)
     sweep.send_signal(signal.SIGTERM)
     time.sleep(1)  # for the sweep to pass it on
