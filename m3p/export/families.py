@@ -34,7 +34,7 @@ def convert(model: M3P, tokenizer: Tokenizer, with_word_head: bool) -> Converted
 
 def _bert(model: M3P, tokenizer: Tokenizer, mlm: bool) -> Converted:
     config = model.config
-    model_type = config.model_type or ("bert" if tokenizer.special.cls_token == "[CLS]" else "xlm-roberta")
+    model_type = config.source_type or ("bert" if tokenizer.special.cls_token == "[CLS]" else "xlm-roberta")
     is_bert = model_type == "bert"
     first_position, token_types = (0, 2) if is_bert else (tokenizer.pad + 1, 1)
     theirs = transformers.AutoConfig.for_model(

@@ -11,7 +11,7 @@ from m3p.utils.errors import UserError
 # What a model takes over from the one it starts from.
 SHAPE = (
     "family",
-    "model_type",
+    "source_type",
     "rotary",
     "pad_token",
     "vocabulary",
@@ -68,7 +68,9 @@ class ModelConfig:
     version: int = 2
 
     family: Literal["bert", "modernbert", "siglip"] = "bert"
-    model_type: str | None = None  # of the transformers checkpoint that it descends from, for exporting
+    # The `model_type` of the checkpoint that it descends from, for exporting. Under that name, transformers would
+    # take this folder for one of its own, and load it with random weights.
+    source_type: str | None = None
     vocabulary: int
     positions: int
     layers: int

@@ -91,7 +91,7 @@ def is_ours(name: ModelName, revision: str | None = None) -> bool:
 
 def is_from_transformers(name: ModelName) -> bool:
     """Whether it names a checkpoint of transformers."""
-    return not is_ours(name) and "model_type" in _config(locate(name))
+    return "model_type" in _config(locate(name))
 
 
 def tokenizer_of(name: str) -> Tokenizer:

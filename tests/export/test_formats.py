@@ -131,6 +131,12 @@ def test_the_card_says_what_was_left_out(plain_run, tmp_path):
     assert "projection" in checkpoint and "projection" not in embedder
 
 
+def test_transformers_refuses_our_own_format_and_does_not_load_it_at_random(data, tmp_path):
+    store(data, tmp_path, starting(save_tiny(data, tmp_path / "init", transformers.BertForMaskedLM)), 0)
+    with pytest.raises(ValueError, match="model_type"):
+        transformers.AutoModel.from_pretrained(tmp_path / "m3p")
+
+
 def test_a_model_without_embeddings_is_no_sentence_transformer(data, tmp_path):
     with pytest.raises(UserError, match="no caption embeddings"):
         store(data, tmp_path, {"objectives.contrastive.enabled": False}, 0)

@@ -38,7 +38,7 @@ class Pretrained(ABC):
     def shape(self) -> dict[str, Any]:
         """The fields of ModelConfig that the checkpoint decides. A subclass adds its own."""
         return {
-            "model_type": self.model_type,
+            "source_type": self.model_type,
             "vocabulary": self.config.vocab_size,
             "positions": self.config.max_position_embeddings,
             "layers": self.layers,
