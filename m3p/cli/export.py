@@ -1,18 +1,12 @@
 """m3p export"""
 
 import argparse
-from importlib import import_module
 from pathlib import Path
 
 from m3p.cli.options import MODEL_HELP, STEP_HELP, Verbs, add_verb, positive
 from m3p.utils.files import refuse_taken
 
-# The module of m3p.export, and its function.
-FORMATS = {
-    "m3p": ("native", "export_model"),
-    "transformers": ("checkpoint", "export_transformers"),
-    "sentence-transformers": ("sentence_embedder", "export_sentence_transformers"),
-}
+FORMATS = ("m3p", "transformers", "sentence-transformers")
 
 
 def add_to(verbs: Verbs) -> None:
@@ -25,8 +19,14 @@ def add_to(verbs: Verbs) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     refuse_taken(arguments.out)
-    module, function = FORMATS[arguments.format]
-    model = getattr(import_module(f"m3p.export.{module}"), function)(arguments.model, arguments.out, arguments.step)
+    if arguments.format == "m3p":
+        from m3p.export.native import export_model as export
+    elif arguments.format == "transformers":
+        from m3p.export.checkpoint import export_transformers as export
+    else:
+        from m3p.export.sentence_embedder import export_sentence_transformers as export
+
+    model = export(arguments.model, arguments.out, arguments.step)
     what = f"the model of step {origin.step}" if (origin := model.origin()) else f"the model {arguments.model}"
     if model.checkpoint and (recall := model.checkpoint.mean_recall()) is not None:
         what += f", with a validation mean recall of {recall:.1f}"

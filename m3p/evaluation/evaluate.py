@@ -15,7 +15,7 @@ from m3p.retrieval.results import ModelFacts, Overlap, Results
 from m3p.retrieval.scoring import Scorer
 from m3p.retrieval.task import Fold, RetrievalTask, Scored, Watcher
 from m3p.retrieval.training_photos import TrainingPhotos
-from m3p.runs.naming import ModelName, NamedModel, find_model, is_from_transformers
+from m3p.runs.naming import ModelName, NamedModel, find_model, is_from_transformers, refuse_step
 from m3p.utils.errors import UserError
 
 
@@ -70,8 +70,7 @@ class Evaluation:
         with distributed.together():
             if self.ranking.scoring not in (None, "embeddings") or self.ranking.match_weight:
                 raise UserError(f"{self.model} has no matching head, so it is scored by its embeddings alone.")
-            if self.step is not None:
-                raise UserError(f"--step chooses among a run's checkpoints, but {self.model} is not a run.")
+            refuse_step(self.model, self.step)
             source = SourcePhotos(dataset.regions, task.images, self.images)
             model = DualEncoder(str(Path(self.model).expanduser()), distributed)
         photos, counted = model.embed_photos(source.batches(model.prepare, distributed)), set[int]()

@@ -27,14 +27,10 @@ def save_tensors(tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, 
     path.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def save_model(
-    folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], tokenizer: Tokenizer, card: str | None = None
-) -> None:
+def save_model(folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], tokenizer: Tokenizer) -> None:
     save_tensors(weights, folder / WEIGHTS)
     tokenizer.save(folder)
     write_record(config, folder / CONFIG)
-    if card:
-        (folder / CARD).write_text(card, encoding="utf-8")
 
 
 def stored_heads(folder: Path) -> set[str]:

@@ -69,14 +69,19 @@ def find_model(name: ModelName, step: int | None = None, revision: str | None = 
         return NamedModel(checkpoint.folder, checkpoint)
     if not is_ours(name, revision):
         _refuse_other_things(name, locate(name, revision))
-    if step is not None:
-        raise UserError(f"--step chooses among a run's checkpoints, but {name} is not a run.")
+    refuse_step(name, step)
     folder = locate(name, revision, [*FILES, CARD, ORIGIN, TRAINING_PHOTOS])
     run_dir = folder.resolve().parent.parent
     among = Checkpoints(run_dir).all() if (run_dir / RECORD).exists() else []
     if own := next((each for each in among if each.folder.samefile(folder)), None):
         return NamedModel(folder, find_checkpoint(run_dir, own.step))
     return NamedModel(folder)
+
+
+def refuse_step(name: ModelName, step: int | None) -> None:
+    """For a name that is not a run's."""
+    if step is not None:
+        raise UserError(f"--step chooses among a run's checkpoints, but {name} is not a run.")
 
 
 def is_ours(name: ModelName, revision: str | None = None) -> bool:

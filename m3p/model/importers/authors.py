@@ -13,7 +13,7 @@ from m3p.inputs.extractor import ExtractorInfo, unnamed_dump
 from m3p.inputs.tokenizer import Tokenizer
 from m3p.model.card import literal, model_card
 from m3p.model.config import ModelConfig
-from m3p.model.folder import save_model
+from m3p.model.folder import CARD, save_model
 from m3p.model.network import M3P, MATCH_HEAD
 from m3p.utils.errors import UserError
 from m3p.utils.files import new_folder
@@ -126,7 +126,8 @@ class ReleasedCheckpoint:
                 "Name the right one with --tokenizer."
             )
         with new_folder(out) as scratch:
-            save_model(scratch, config, weights, tokenizer, self.card(config))
+            save_model(scratch, config, weights, tokenizer)
+            (scratch / CARD).write_text(self.card(config), encoding="utf-8")
         return left_out
 
     def card(self, config: ModelConfig) -> str:
