@@ -14,19 +14,19 @@ data:
   parallel_languages: [en, fr, cs]    # these two have a fifth of the captions that German has
   max_text_tokens: 64
   language_smoothing: 0.0
-  language_weights: {en: 1.3, de: 2, en-cs: 3}
+  language_weights: {en: 1.3, de: 2.5, en-cs: 4}
 batch:
   pairs: 40
   parallel: 24
   per_device: 40
 optim:
-  lr: 4.0e-5
-  word_lr_scale: 30
+  lr: 3.5e-5
+  word_lr_scale: 40
   warmup_steps: 20
   blend_with_init: 0.3
 trainer:
-  max_steps: 750
+  max_steps: 1050
 validation:
-  every_steps: 250
+  every_steps: 525
   pairs: 40
   texts: 24
