@@ -110,13 +110,10 @@ def test_the_libraries_give_our_states_logits_and_embeddings(tiny, name):
 
 
 @pytest.mark.real
-def test_so_they_do_with_real_weights_and_tokenizers(data, tmp_path):
-    folders = [
-        store(data, tmp_path / str(n), starting(name) | {"model.layers": 2}, 1e-3) for n, name in enumerate(REAL)
-    ]
-    found = read_without_m3p(tmp_path, folders)
-    for folder, model_type in zip(folders, REAL.values(), strict=True):
-        assert_same_model(folder, found[folder.name], model_type)
+@pytest.mark.parametrize("name", REAL)
+def test_so_they_do_with_real_weights_and_tokenizers(data, tmp_path, name):
+    folder = store(data, tmp_path / "model", starting(name) | {"model.layers": 2}, 1e-3)
+    assert_same_model(folder, read_without_m3p(tmp_path, [folder])["model"], REAL[name])
 
 
 def test_the_card_says_what_was_left_out(plain_run, tmp_path):

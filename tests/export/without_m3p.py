@@ -26,7 +26,8 @@ for folder in map(Path, sys.argv[3:]):
             folder / "transformers", output_loading_info=True
         )
         its["random"] += report["missing_keys"]
-        its["logits"] = model(**inputs).logits[0]
+        # A copy, as a view would store the logits of the whole batch, which are gigabytes.
+        its["logits"] = model(**inputs).logits[0, : inputs.attention_mask[0].sum()].clone()
         classifier = transformers.AutoModelForSequenceClassification.from_pretrained(folder / "transformers")
         its["pair"] = classifier(**tokenizer(*texts[:2], return_tensors="pt")).logits
     if (folder / "sentence-transformers").exists():
