@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from m3p.cli.options import Verbs, add_verb, positive, share, up_to
-from m3p.ingest.limits import LONGEST_SIDE, MOST_REGIONS
+from m3p.ingest.limits import LONGEST_SIDE, MOST_REGIONS, MOST_VIEWS
 from m3p.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DEFAULTS: dict[str, dict[str, str | int | None]] = {
     "detectron2": {"model": "COCO-Detection/faster_rcnn_R_101_C4_3x.yaml", "weights": None, "max_regions": 36},
     "detr": {"model": "facebook/detr-resnet-50", "image_size": 800, "max_regions": 36},
-    "grid": {"model": "facebook/dinov2-small", "image_size": 224, "grid": 3},
+    "grid": {"model": "facebook/dinov2-small", "image_size": 224, "grid": 3, "views": 1},
     "shapes": {},
 }
 
@@ -39,6 +39,7 @@ def add_to(verbs: Verbs) -> None:
     add("--image-size", type=up_to(LONGEST_SIDE), help=f"the longer side in pixels ({_default('image_size')})")
     add("--max-regions", type=up_to(MOST_REGIONS), help=f"regions kept for each photo ({_default('max_regions')})")
     add("--grid", type=up_to(isqrt(MOST_REGIONS - 1)), help=f"cells along each side ({_default('grid')})")
+    add("--views", type=up_to(MOST_VIEWS), help=f"crops and mirror images to average over ({_default('views')})")
     add("--batch-size", type=positive, default=16, help="default: %(default)s")
     add("--shard-size", type=positive, default=512, help="photos in a shard (default: %(default)s)")
     add("--parts", type=positive, default=1, help="how many processes share the work")

@@ -43,9 +43,8 @@ class Evaluation:
             measure = self._measure_baseline if is_from_transformers(self.model) else self._measure
         # As asked for, not as chosen: each seed of an experiment has its own weight, and perhaps one of 0.
         options = {key: value for key, value in vars(self.ranking).items() if value != getattr(Ranking(), key)}
-        return measure(dataset, task, distributed, watch).model_copy(
-            update={"data": str(self.data), "options": options}
-        )
+        results = measure(dataset, task, distributed, watch)
+        return results.model_copy(update={"data": str(self.data), "options": options | (results.options or {})})
 
     def _measure(
         self, dataset: Dataset, task: RetrievalTask, distributed: DistributedContext, watch: Watcher | None
@@ -57,12 +56,14 @@ class Evaluation:
                 found = find_model(self.model)
             model, tokenizer = load_model(found.folder)
             ranking = self.ranking.for_model(model)
-            model.config.check_regions(dataset.regions.manifest.extractor, str(self.model), str(self.data))
+            extractor = dataset.regions.manifest.extractor
+            model.config.check_regions(extractor, str(self.model), str(self.data))
             overlap = self._check_overlap(found, dataset, task)
             origin = found.origin()
         facts = ModelFacts(name=str(self.model), **origin.model_dump(exclude={"format", "version"}) if origin else {})
         results = task.measure(Scorer(model.eval().to(distributed.device), tokenizer, distributed), ranking, watch)
-        return results.model_copy(update={"model": facts, "training_overlap": overlap})
+        options = {"views": extractor.views} if extractor.views > 1 else {}  # so that a table keeps them apart
+        return results.model_copy(update={"model": facts, "training_overlap": overlap, "options": options})
 
     def _measure_baseline(
         self, dataset: Dataset, task: RetrievalTask, distributed: DistributedContext, watch: Watcher | None

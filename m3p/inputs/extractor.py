@@ -1,7 +1,7 @@
 """What made a set of regions. Shards, checkpoints and models all carry it, so that features never get mixed."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 PRECOMPUTED = "precomputed"  # by a detector that m3p did not run
 
@@ -19,6 +19,15 @@ class ExtractorInfo:
     def has_whole_photo(self) -> bool:
         """Whether an image's first region is a vector for the whole photo."""
         return self.detector == "grid"
+
+    @property
+    def views(self) -> int:
+        """How many crops and mirror images of a photo its whole-photo vector is the mean of."""
+        return self.options.get("views", 1)
+
+    def with_one_view(self) -> Self:
+        """The same extractor without that averaging, whose features lie in the same space."""
+        return replace(self, options={key: value for key, value in self.options.items() if key != "views"})
 
     def __str__(self) -> str:
         options = "".join(f"{key}={value}, " for key, value in self.options.items())

@@ -115,9 +115,11 @@ class ModelConfig:
         return tokens if self.pad_token is None else self.positions * (tokens > 0)
 
     def check_regions(self, extractor: ExtractorInfo, model: str, data: str) -> None:
-        """Refuses another extractor's. `model` and `data` name the two in the message."""
+        """Refuses another extractor's. Only the views may differ. `model` and `data` name the two in the message."""
+        if self.extractor and extractor.with_one_view() == self.extractor.with_one_view():
+            return
         takes_any_dump = self.extractor == unnamed_dump(extractor.feature_dim)
-        if extractor == self.extractor or (takes_any_dump and extractor.detector == PRECOMPUTED):
+        if takes_any_dump and extractor.detector == PRECOMPUTED:
             return
         message = f"{model} was trained on regions from {self.extractor}, but those of {data} are from {extractor}."
         if self.extractor and extractor.detector == self.extractor.detector == PRECOMPUTED:

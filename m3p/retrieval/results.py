@@ -107,7 +107,7 @@ class Results(Stored):
     data: str | None = added_later()
     split: str
     protocol: str
-    options: dict[str, str | int | float] | None = added_later()  # of ranking, where they are not the defaults
+    options: dict[str, str | int | float] | None = added_later()  # of ranking and views, where not the defaults
     languages: dict[str, LanguageResult]
     training_overlap: Overlap | None = added_later()  # validation during training has none
 

@@ -54,6 +54,7 @@ def test_a_mistake_is_one_sentence_and_a_failing_status(tmp_path):
         ("extract nowhere --out out", "nowhere is not a folder"),
         ("extract . --out out --part 2 --parts 2", "--part must be"),
         ("extract . --out out --grid 2", "--grid does not apply"),
+        ("extract . --out out --views 2", "--views does not apply"),
         ("prepare text nowhere --language de --out out", "Cannot read nowhere"),
         ("prepare text nowhere --language ../de --out out", "not a language code"),
         ("prepare multi30k nowhere --regions {data}/regions --out out", "clone of the multi30k"),

@@ -11,6 +11,7 @@ from m3p.ingest import shapes
 from m3p.ingest.decoding import open_photo
 from m3p.ingest.detr import Detr
 from m3p.ingest.grid import Grid
+from m3p.ingest.limits import MOST_VIEWS
 from m3p.utils.errors import UserError
 
 DETR = "facebook/detr-resnet-50"
@@ -74,6 +75,22 @@ def test_a_backbone_that_pools_by_attention_pools_each_cell_so(tmp_path):
     patches, head = source(pixels).last_hidden_state.view(4, 4, 8), getattr(source, "vision_model", source).head
     for feature, (x1, y1, x2, y2) in zip(regions.features, (4 * regions.boxes).astype(int), strict=True):
         np.testing.assert_allclose(feature, head(patches[y1:y2, x1:x2].reshape(1, -1, 8))[0], atol=1e-5)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("views", range(2, MOST_VIEWS + 1))
+def test_views_are_averaged_into_the_whole_photo_and_leave_the_cells(tmp_path, views):
+    source = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**FOUR_BY_FOUR)).eval()
+    whole = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8)
+    photos = [Image.fromarray(whole), Image.new("RGB", (1, 1))]
+    plain, averaged = (
+        each.detect(photos)[0] for each in (save_backbone(tmp_path, source), Grid(str(tmp_path), 32, 2, views))
+    )
+    centre, processor = whole[4:36, 6:54], transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    shown = [Image.fromarray(each) for each in (whole, centre[:, ::-1], whole[:, ::-1], centre)][:views]
+    pixels = processor([each.resize((32, 32), Image.Resampling.BICUBIC) for each in shown], return_tensors="pt")
+    np.testing.assert_allclose(averaged.features[0], source(**pixels).pooler_output.mean(0), atol=1e-5)
+    np.testing.assert_array_equal(averaged.features[1:], plain.features[1:])
 
 
 def test_the_grid_takes_a_convolutional_backbone_but_not_a_text_model(tmp_path):
