@@ -53,7 +53,8 @@ objectives:                   # your own: NAME: {_target_: package.Class}
   mc_mlm: {enabled: "${differs:${model.fusion},concat}", weight: 1.0}    # these two predict one modality from the
   mc_mrm: {enabled: "${differs:${model.fusion},concat}", weight: 1.0}    # other, which only a joint encoder can
   mc_vlm: {enabled: true, weight: 1.0}
-  contrastive: {enabled: true, weight: 1.0, extra_images: 0}    # this and those below are not in the paper
+  # These are not in the paper.
+  contrastive: {enabled: true, weight: 1.0, extra_images: 0, self_normalisation: 0.0}
   tlm: {enabled: false, weight: 1.0}
   translation_contrastive: {enabled: false, weight: 1.0, temperature: 0.15, anchored: true}
   translation_distillation: {enabled: false, weight: 8.0, teacher: en}

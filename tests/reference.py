@@ -104,7 +104,7 @@ def encode_plainly(model, embedded):
     return hidden[~padding]
 
 
-def _infonce(temperature, first, second, samples, related, ignored_extras=()):
+def _infonce(temperature, first, second, samples, related, ignored_extras=(), self_normalisation=0):
     """Rows of `second` after the samples' own are negatives for `first`, but for `ignored_extras`."""
     logits = F.cosine_similarity(first[:, None], second[None], dim=2) / temperature
     for (i, one), (j, other) in permutations(enumerate(samples), 2):
@@ -113,10 +113,14 @@ def _infonce(temperature, first, second, samples, related, ignored_extras=()):
     for i, j in ignored_extras:
         logits[i, j] = -torch.inf
     answers = torch.arange(len(logits))
-    return (F.cross_entropy(logits, answers) + F.cross_entropy(logits.T[: len(logits)], answers)) / 2
+    loss = (F.cross_entropy(logits, answers) + F.cross_entropy(logits.T[: len(logits)], answers)) / 2
+    if not self_normalisation:
+        return loss
+    wrong = [torch.cat([row[:n], row[n + 1 :]]).double() for n, row in enumerate(logits)]
+    return loss + self_normalisation * torch.stack([row.exp().sum().log() for row in wrong]).var(correction=0).float()
 
 
-def _image_text(model, batch, means):
+def _image_text(model, batch, means, self_normalisation):
     pairs, head = batch.samples["pairs"].items, model.embedding_head
     listed = batch.targets["contrastive"].values.transpose(0, 1).flatten(0, 1).tolist()
     if model.config.image_embedding == "direct":
@@ -134,7 +138,7 @@ def _image_text(model, batch, means):
 
     right = [{other.image for other in pairs if related(one, other)} for one in pairs]
     ignored = [(i, j) for i in range(len(pairs)) for j in range(len(pairs), len(listed)) if listed[j][2] in right[i]]
-    return _infonce(model.config.temperature, captions, images, pairs, related, ignored)
+    return _infonce(model.config.temperature, captions, images, pairs, related, ignored, self_normalisation)
 
 
 def _translation(model, batch, means):
@@ -145,7 +149,7 @@ def _translation(model, batch, means):
     )
 
 
-def padded_losses(model, batch):
+def padded_losses(model, batch, self_normalisation=0):
     """The mean loss of each objective."""
     linear = partial(_linear, model)
 
@@ -160,7 +164,8 @@ def padded_losses(model, batch):
     for name, wanted in batch.targets.items():
         if name in ("contrastive", "translation_contrastive"):
             means = torch.stack([hidden[wanted.rows[wanted.owners == n]].mean(0) for n in wanted.owners.unique()])
-            losses[name] = (_image_text if name == "contrastive" else _translation)(model, batch, means)
+            image_text = partial(_image_text, self_normalisation=self_normalisation)
+            losses[name] = (image_text if name == "contrastive" else _translation)(model, batch, means)
         elif name == "mc_vlm":
             logits = linear(hidden, "match_head")[wanted.rows, 0]
             losses[name] = F.binary_cross_entropy(logits.sigmoid(), wanted.values.float())

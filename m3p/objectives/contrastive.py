@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from pydantic import NonNegativeInt
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
 from m3p.data.collate import MicroBatch, Targets
@@ -29,6 +30,8 @@ class Contrastive(InfoNCE):
 
     # Each pair brings this many more images, those at its place in the next steps, as negatives for every caption.
     extra_images: NonNegativeInt = 0
+    # The weight of a penalty on captions that score higher, or lower, with wrong images than other captions do.
+    self_normalisation: NonNegativeFloat = 0.0
 
     @property
     def target_shape(self) -> tuple[int, int]:  # type: ignore[override]
@@ -54,8 +57,25 @@ class Contrastive(InfoNCE):
         images = (batch.sequences.features, bounds) if isinstance(head, DirectEmbeddingHead) else pairs
         return head(hidden, targets.owners, pairs, images).unflatten(0, (2 + self.extra_images, pairs))
 
+    def sample_losses(self, logits: Tensor) -> Tensor:
+        losses = super().sample_losses(logits)
+        if not self.self_normalisation:
+            return losses
+        return losses + self.self_normalisation * _log_partition_deviations(logits).square()
+
     def identities(self, sample: Pair) -> tuple[str, int]:
         return sample.original, sample.image
 
     def extra_identities(self, batch: MicroBatch) -> list[list[int]]:
         return batch.requests[self.name].targets[:, 1:, 2].T.tolist()
+
+
+def _log_partition_deviations(logits: Tensor) -> Tensor:
+    """Each caption's log-sum-exp over its wrong images, less the mean of those. Zero for a caption that has none.
+
+    A caption's softmax is blind to a shift of all its scores, but an image that ranks captions is not.
+    """
+    wrong = logits.diagonal_scatter(torch.full_like(logits.diagonal(), -torch.inf))
+    counted = wrong.isfinite().any(1)
+    log_partitions = wrong.where(counted[:, None], 0).logsumexp(1) * counted
+    return (log_partitions - log_partitions.sum() / counted.sum().clamp(min=1)) * counted

@@ -52,6 +52,10 @@ class InfoNCE(Objective):
         """What the cosines are divided by."""
         return self.settings.model.temperature
 
+    def sample_losses(self, logits: Tensor) -> Tensor:
+        """[samples, candidates] to [samples]. A candidate that is ignored has the logit -inf."""
+        return (logits[:, : len(logits)].logsumexp(0) + logits.logsumexp(1)) / 2 - logits.diagonal()
+
     def before_step(self, step: StepBatch, encode: Encode) -> StepBatch:
         if self.name in step.cache:  # another objective has asked for `similarity`
             return step
@@ -74,7 +78,7 @@ class InfoNCE(Objective):
         places, embeddings = step.places(micro_step.batch, self.stream), gathered.clone()
         embeddings[:, places] = own.nan_to_num()
         logits = self._logits(embeddings).masked_fill(cached.ignored, -torch.inf)
-        losses = (logits[:, : len(logits)].logsumexp(0) + logits.logsumexp(1)) / 2 - logits.diagonal()
+        losses = self.sample_losses(logits)
         # Zero in value. It gives this micro-batch's losses, between them, the gradient of all samples' losses.
         gradient = (losses.sum() - losses.sum().detach()) / max(own.shape[1], 1)
         # An embedding that is not finite spoils its own sample's loss and no other, so that the sample can be named.

@@ -111,6 +111,7 @@ def test_a_mixed_run_with_parallel_text_resumes_exactly_under_zero_2(translated,
     changes |= {
         "batch.per_device": 3,
         "objectives.contrastive.extra_images": 2,
+        "objectives.contrastive.self_normalisation": 0.1,
         "optim.word_lr_scale": 2,
         "trainer.max_steps": 9,
     }

@@ -36,9 +36,12 @@ from tests.support import (
 )
 
 ENCODER, EXTRA = {"model.image_embedding": "encoder"}, {"objectives.contrastive.extra_images": 9}
+PENALTY = "objectives.contrastive.self_normalisation"
 
 
-@pytest.mark.parametrize(("changes", "detector"), [(ENCODER, "shapes"), (EXTRA, "shapes"), (EXTRA, "grid")])
+@pytest.mark.parametrize(
+    ("changes", "detector"), [(ENCODER, "shapes"), (EXTRA, "shapes"), (EXTRA | {PENALTY: 0.5}, "grid")]
+)
 def test_the_new_losses_and_their_gradients_match_the_padded_reference(translated, changes, detector):
     model, builder = start_model(translated, PARALLEL | changes)
     model = build_model(
@@ -49,7 +52,7 @@ def test_the_new_losses_and_their_gradients_match_the_padded_reference(translate
             parameter += 0.1 * torch.randn_like(parameter)
     batch = batch_of(builder, range(12), range(6), range(120))
     assert max(Counter(each.texts[0] for each in batch.samples["parallel"].items).values()) > 1  # in both languages
-    expected = padded_losses(model, batch)
+    expected = padded_losses(model, batch, changes.get(PENALTY, 0))
     losses = {name: each.mean() for name, each in tuned_losses(model, builder, batch).losses.items()}
     assert {"tlm", "translation_contrastive"} < losses.keys()
     torch.testing.assert_close(losses, expected, rtol=0, atol=1e-5)
@@ -176,6 +179,26 @@ def test_extra_images_are_those_of_the_next_steps_and_need_a_direct_embedding(da
     assert listed.tolist() == [[builder.streams["pairs"][n + 12 * step].image for step in range(10)] for n in (3, 4)]
     with pytest.raises(UserError, match=r"needs model\.image_embedding=direct"):
         start_model(data, EXTRA | ENCODER)
+
+
+def test_self_normalisation_spans_the_micro_batches(data, tmp_path):
+    for per_device in (12, 5):
+        changes = EXTRA | {PENALTY: 2, "batch.per_device": per_device, "trainer.max_steps": 3}
+        train(data, tmp_path / str(per_device), changes)
+    assert_close(tmp_path / "5", tmp_path / "12")
+
+
+def test_self_normalisation_leaves_out_a_caption_that_has_no_wrong_image(data):
+    plain, penalised = (
+        next(each for each in builder_for(data, changes).objectives if each.name == "contrastive")
+        for changes in ({}, {PENALTY: 0.5})
+    )
+    no = -torch.inf
+    logits = torch.tensor([[9, no, no], [no, 9, 1], [no, 5, 9]], requires_grad=True)
+    for given, added in ((logits, [0, 2, 2]), (logits[:1, :1], [0])):
+        losses = penalised.sample_losses(given)
+        assert (losses - plain.sample_losses(given)).tolist() == pytest.approx(added)
+        assert torch.autograd.grad(losses.sum(), logits)[0].isfinite().all()
 
 
 def test_the_words_and_the_new_weights_have_their_own_rates_across_a_resume(data, tmp_path):
