@@ -16,8 +16,11 @@ def inductor(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Compiles a function of [rows, ...] tensors, once for any number of rows."""
     torch._dynamo.config.optimize_ddp = False  # gradients already come a layer at a time
     torch._dynamo.config.recompile_limit = 64  # with and without gradients, for a few ranges of size
-    # The pattern matcher would put each bias back into its matrix product.
-    return torch.compile(function, fullgraph=True, options={"pattern_matcher": False})
+    options: dict[str, Any] = {
+        "pattern_matcher": False,  # it would put each bias back into its matrix product
+        "cpp.use_decompose_tanh": True,  # on a CPU, SigLIP's GELU is three times as quick through exp
+    }
+    return torch.compile(function, fullgraph=True, options=options)
 
 
 def mark_rows_dynamic(*tensors: Any) -> None:
