@@ -13,6 +13,7 @@ model:
   attention_dropout: ${.dropout}
   freeze_words: false         # keep the word embeddings as init has them
   temperature: 0.05           # the embeddings' cosine is divided by this
+  hubness_correction: 0.0     # when an image ranks captions, the weight of a penalty on those that suit many images
   image_embedding: null       # direct from the regions, or encoder; null is as init has it, or else direct
   fusion: null                # joint, or concat for the Kiela-Bottou baseline; null is as init has it, or else joint
   concat_alpha: null          # the text's weight in the concatenation; null is as init has it, or else 0.5

@@ -103,6 +103,7 @@ class Model:
     attention_dropout: BelowOne
     freeze_words: bool
     temperature: PositiveFloat
+    hubness_correction: Share
     image_embedding: Literal["direct", "encoder"] | None
     fusion: Literal["joint", "concat"] | None
     concat_alpha: Annotated[float, Field(gt=0, lt=1)] | None

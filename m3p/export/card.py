@@ -17,6 +17,8 @@ def foreign_card(
     left_out = [HEAD_TITLES.get(name, f"The head {literal(name)}") for name in sorted(model.head_names - {*kept_heads})]
     if config.extractor:
         left_out.insert(0, "All that reads or embeds images")
+    if config.hubness:
+        left_out.append("The hubness correction, so an image will rank captions by their plain cosines")
     if len(config.languages) > 1 and not config.regions_first:
         left_out.append(
             f"The language embeddings, but for {literal(config.caption_language)}'s. m3p gives that one to captions in "

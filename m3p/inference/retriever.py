@@ -145,9 +145,9 @@ class Retriever:
         numbers: Sequence[int] = range(candidates.size)
         similarity = None
         if candidates.nearest:
-            embedding = self._scorer.embed_captions(captions.views)[0]
-            cosines, rows = candidates.nearest(embedding, max(top_k, self._ranking.shortlist))
-            numbers, similarity = rows.tolist(), cosines[None].numpy() / self.config.temperature
+            embedding = self._scorer.embed_captions(captions.views)
+            cosines, rows = candidates.nearest(embedding[0], max(top_k, self._ranking.shortlist))
+            numbers, similarity = rows.tolist(), self._scorer.similarity_from_cosines(embedding, cosines[None])
         images = LazyRegions(candidates.regions, numbers)
         self._warn_if_cut([query], captions, images)
         ranking = replace(self._ranking, shortlist=len(numbers))

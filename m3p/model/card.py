@@ -51,6 +51,11 @@ def model_card(
         f"- Objectives: {', '.join(config.objectives)}.",
         f"- Regions: {literal(config.extractor) if config.extractor else 'none'}.",
     ]
+    if config.hubness:
+        model.append(
+            f"- It corrects hubness at weight {config.hubness.weight:g}, and so holds a feature vector of each of "
+            f"{config.hubness.images:,} training photos."
+        )
     return render_card("m3p", languages, f"{TITLE}\n\n{SUMMARY}", {"Model": model, **sections})
 
 

@@ -58,6 +58,14 @@ class Concat:
     pooling: Pooling = "mean"  # of the regions
 
 
+@dataclass(frozen=True)
+class Hubness:
+    """A penalty on captions that suit many images, which would otherwise crowd the top of every image's ranking."""
+
+    weight: float
+    images: int  # how many training images the embedding head keeps, to measure that against
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     """All that decides a model's weights and how it reads its input."""
@@ -89,6 +97,7 @@ class ModelConfig:
     attention_dropout: float
     temperature: float
     match_weight: float = 0.5  # of the matching head in reranking, chosen on val; version 1 had only this value
+    hubness: Hubness | None = None
 
     languages: list[str]
     # Every caption gets this language's embedding, so that one in any language, or in several, needs no label.

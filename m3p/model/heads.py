@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, linear, normalize
 
+from m3p.inputs.extractor import ExtractorInfo
 from m3p.model.compiling import Compiler, mark_rows_dynamic
 from m3p.model.config import ModelConfig
 from m3p.model.embeddings import random_table
@@ -117,16 +118,18 @@ class DirectEmbeddingHead(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         assert config.extractor is not None
-        self._whole_photo, features = config.extractor.has_whole_photo, config.extractor.feature_dim
+        self._extractor, features = config.extractor, config.extractor.feature_dim
         self.captions, self.regions = _identity(config.width), nn.Linear(features, config.width)
         # Measured once, and not trained.
         self.mean = nn.Parameter(torch.zeros(features), requires_grad=False)
         self.spread = nn.Parameter(torch.ones(1), requires_grad=False)
+        if config.hubness:  # as vectors and not as embeddings, so that they are right at every step
+            self.reference_images = nn.Parameter(torch.zeros(config.hubness.images, features), requires_grad=False)
 
     @torch.no_grad()
     def standardise(self, images: Sequence[Tensor]) -> None:
         """By some training images, each [regions, feature_dim]."""
-        pooled = torch.stack([each[0] if self._whole_photo else each.mean(0) for each in images])
+        pooled = torch.stack([image_vector(each, self._extractor) for each in images])
         self.mean.copy_(pooled.mean(0))
         self.spread.fill_((pooled - self.mean).square().mean().sqrt().item() or 1)
 
@@ -136,12 +139,22 @@ class DirectEmbeddingHead(nn.Module):
         """To [captions + images, width]. `images` is [regions, feature_dim], and each image's start and stop there."""
         features, bounds = images or (self.mean[None][:0], owners.new_empty(0, 2))
         features = features.view(len(features), self.regions.in_features)
-        pooled = features.index_select(0, bounds[:, 0]).float() if self._whole_photo else _means(features, bounds)
-        dtype = self.regions.weight.dtype
-        of_images = self.regions(((pooled - self.mean) / self.spread).to(dtype))
-        return normalize(
-            torch.cat([self.captions(pool(hidden, owners, captions, "mean").to(dtype)), of_images]).float()
-        )
+        whole_photo = self._extractor.has_whole_photo
+        of_images = self._project(features.index_select(0, bounds[:, 0]) if whole_photo else _means(features, bounds))
+        of_captions = self.captions(pool(hidden, owners, captions, "mean").to(self.regions.weight.dtype))
+        return normalize(torch.cat([of_captions, of_images]).float())
+
+    def embed_reference_images(self) -> Tensor:
+        """Unit vectors, as [config.hubness.images, width]."""
+        return normalize(self._project(self.reference_images).float())
+
+    def _project(self, vectors: Tensor) -> Tensor:
+        return self.regions(((vectors.float() - self.mean) / self.spread).to(self.regions.weight.dtype))
+
+
+def image_vector(features: Tensor, extractor: ExtractorInfo) -> Tensor:
+    """What the direct embedding reads of one image's [regions, feature_dim]."""
+    return features[0].clone() if extractor.has_whole_photo else features.mean(0)
 
 
 def _means(rows: Tensor, bounds: Tensor) -> Tensor:

@@ -4,10 +4,11 @@ Ranks take whole chunks in turn, so the results do not depend on how many there 
 only the regions of the current chunk are held.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from m3p.data.samples import Regions
 from m3p.distributed.context import DistributedContext
 from m3p.inputs.sequences import to_device
 from m3p.inputs.tokenizer import Tokenizer
+from m3p.model.heads import DirectEmbeddingHead
 from m3p.model.network import M3P
 from m3p.utils.hardware import inference_precision
 
@@ -92,8 +94,25 @@ class Scorer:
         return self._embed([View.of_image(image) for image in range(len(images))], images, IMAGE_CHUNK, "embed images")
 
     def similarity(self, captions: Tensor, images: Tensor) -> np.ndarray:
-        """[captions, images]: the cosine of their embeddings, over the temperature."""
-        return (captions @ images.T).div_(self.model.config.temperature).numpy()
+        """[captions, images], from their embeddings."""
+        return self.similarity_from_cosines(captions, captions @ images.T)
+
+    def similarity_from_cosines(self, captions: Tensor, cosines: Tensor) -> np.ndarray:
+        """In place: [captions, images] over the temperature, less each caption's hubness if the model corrects it."""
+        config = self.model.config
+        cosines.div_(config.temperature)
+        if config.hubness:
+            logits = (chunk @ self._reference_images.T / config.temperature for chunk in captions.split(CHUNK))
+            hubness = torch.cat([each.logsumexp(1) for each in logits]) - math.log(config.hubness.images)
+            cosines.sub_(config.hubness.weight * hubness[:, None])
+        return cosines.numpy()
+
+    @cached_property
+    @torch.no_grad()
+    def _reference_images(self) -> Tensor:
+        head = self.model.embedding_head
+        assert isinstance(head, DirectEmbeddingHead)
+        return head.embed_reference_images().cpu()
 
     def match(self, captions: Sequence[View], images: Sequence[Regions], wanted: np.ndarray, label: str) -> np.ndarray:
         """[captions, images]: the matching head's logit where `wanted` is true, and 0 elsewhere."""

@@ -13,10 +13,10 @@ from m3p.data.corpus import Corpus
 from m3p.data.requests import Encoding
 from m3p.data.samples import Regions
 from m3p.inputs.tokenizer import Tokenizer
-from m3p.model.config import Concat, ModelConfig
+from m3p.model.config import Concat, Hubness, ModelConfig
 from m3p.model.embeddings import Embeddings
 from m3p.model.folder import StoredModel
-from m3p.model.heads import DirectEmbeddingHead
+from m3p.model.heads import DirectEmbeddingHead, image_vector
 from m3p.model.importers.exported import ExportedModel
 from m3p.model.importers.pretrained import Pretrained
 from m3p.model.importers.registry import open_pretrained
@@ -26,6 +26,9 @@ from m3p.runs.naming import NamedModel, find_model, is_ours
 from m3p.utils.errors import UserError
 
 log = logging.getLogger(__name__)
+
+REFERENCE_IMAGES = f"{EMBEDDING_HEAD}.reference_images"
+MOST_REFERENCE_IMAGES = 8192
 
 
 class InitialModel(NamedTuple):
@@ -101,8 +104,19 @@ def initial_model(settings: Settings, corpus: Corpus, objectives: Sequence[Objec
     if tokenizer.size > config.vocabulary:
         raise UserError(f"{chosen.init} has {tokenizer.size} tokens, but embeddings for only {config.vocabulary}.")
 
+    reference_images = None
+    if chosen.hubness_correction:
+        reference_images = _reference_images(corpus, config, objectives)
+        config = replace(config, hubness=Hubness(chosen.hubness_correction, len(reference_images)))
+    elif earlier and not extractor:
+        config = replace(config, hubness=earlier.hubness)
+
     torch.manual_seed(settings.seed)
     model = build_model(config, objectives)
+    if reference_images is not None:
+        model.get_parameter(REFERENCE_IMAGES).copy_(reference_images)
+        if isinstance(source, ExportedModel):
+            source.weights[REFERENCE_IMAGES] = reference_images  # in place of any of its own
     if isinstance(source, ExportedModel) and not extractor:
         model.add_heads_of(source.weights)  # text alone cannot train the retrieval heads, so they are carried along
     if config.concat:
@@ -118,8 +132,21 @@ def encoding_of(config: ModelConfig, tokenizer: Tokenizer) -> Encoding:
     )
 
 
+def _features(image: Regions) -> torch.Tensor:
+    return torch.from_numpy(image.features.astype("float32"))
+
+
+def _reference_images(corpus: Corpus, config: ModelConfig, objectives: Sequence[Objective]) -> torch.Tensor:
+    """[images, feature_dim]: some of the training images of each source."""
+    streams, embeds = corpus.paired_streams(), any(each.head_name == EMBEDDING_HEAD for each in objectives)
+    if not (streams and embeds and config.extractor and config.direct_images):
+        raise UserError("model.hubness_correction needs objectives.contrastive and model.image_embedding=direct.")
+    images = (image for stream in streams for image in stream.sample_images(MOST_REFERENCE_IMAGES // len(streams)))
+    return torch.stack([image_vector(_features(image), config.extractor) for image in images])
+
+
 def _standardise(model: M3P, images: Sequence[Regions]) -> None:
-    features = [torch.from_numpy(image.features.astype("float32")) for image in images]
+    features = [_features(image) for image in images]
     if isinstance(model.embeddings, Embeddings) and model.embeddings.regions:
         model.embeddings.regions.standardise(torch.cat(features))
     if isinstance(head := getattr(model, EMBEDDING_HEAD, None), DirectEmbeddingHead):

@@ -1,6 +1,7 @@
 """The paper's monolingual multimodal stream: captions with their images."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from m3p.config.settings import Data
 from m3p.data.mixture import Mixture, language_shares
@@ -106,12 +107,12 @@ class PairedStream(Stream):
     def describe(self, sample: Pair) -> str:
         return f"{sample.language} caption of {self.regions.name(sample.image)}: {sample.text[:80]!r}"
 
-    def sample_images(self) -> list[Regions]:
-        """Evenly spaced ones, by which a new model standardises its input."""
+    def sample_images(self, most: int = SAMPLED_IMAGES) -> Iterator[Regions]:
+        """Those of `most` evenly spaced captions. By default, enough for a new model to standardise its input."""
         preferred = [each for language, each, _ in self._readers if language in self._first_language]
         captions = max(preferred or self.tables.values(), key=len)
-        images = {captions[number].image for number in evenly_spaced(len(captions), SAMPLED_IMAGES)}
-        return [self.regions[self._first_image + image] for image in sorted(images)]
+        images = {captions[number].image for number in evenly_spaced(len(captions), most)}
+        return (self.regions[self._first_image + image] for image in sorted(images))
 
 
 def _order_name(language: str, part: str) -> str:
