@@ -4,17 +4,18 @@
 model:
   init: google/siglip2-base-patch16-224
   dropout: 0.0
-  temperature: 0.02
+  temperature: 0.014
+  hubness_correction: 0.4
 objectives:
   mc_vlm: {enabled: false}
-  contrastive: {extra_images: 39}
-  translation_distillation: {enabled: true}
+  contrastive: {extra_images: 39, self_normalisation: 0.1}
+  translation_distillation: {enabled: true, weight: 12.0}
 data:
   caption_languages: [en, de, fr, cs]
   parallel_languages: [en, fr, cs]    # these two have a fifth of the captions that German has
   max_text_tokens: 64
   language_smoothing: 0.0
-  language_weights: {en: 1.3, de: 2.5, en-cs: 4}
+  language_weights: {en: 1.2, de: 2.8, cs: 1.2, en-cs: 6}
 batch:
   pairs: 40
   parallel: 24
@@ -25,8 +26,8 @@ optim:
   warmup_steps: 20
   blend_with_init: 0.3
 trainer:
-  max_steps: 1050
+  max_steps: 780
 validation:
-  every_steps: 525
+  every_steps: 780
   pairs: 40
   texts: 24

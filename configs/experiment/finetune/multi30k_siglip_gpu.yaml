@@ -9,7 +9,7 @@ objectives:
   translation_distillation: {enabled: false}    # here all of Multi30K's translations have their photos
 data:
   language_smoothing: 0.3
-  language_weights: {en: 1, de: 1}
+  language_weights: {en: 1, de: 1, cs: 1}
 batch:
   pairs: 512
   per_device: auto
