@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DETECTRON2 := .venv-detectron2
+TWO_NODES := tests/cluster/test_network.py tests/cluster/test_slurm.py
 
 .PHONY: install demo test test-real test-cluster test-package test-detectron2 test-browser test-gpu gpu lint
+.PHONY: test-two-nodes test-one-node
 
 install: $(INSTALLED)
 
@@ -20,8 +22,18 @@ test: $(INSTALLED)
 	$(BIN)/pytest
 
 # The markers in pyproject.toml say what each of these needs.
-test-real test-cluster test-package test-browser test-gpu: test-%: $(INSTALLED)
+test-real test-package test-browser test-gpu: test-%: $(INSTALLED)
 	$(BIN)/pytest -m $*
+
+# The tests on two nodes mostly wait, so the others run beside them.
+test-cluster: $(INSTALLED)
+	$(MAKE) --jobs 2 --output-sync test-two-nodes test-one-node
+
+test-two-nodes: $(INSTALLED)
+	$(BIN)/pytest -m cluster $(TWO_NODES)
+
+test-one-node: $(INSTALLED)
+	$(BIN)/pytest -m cluster $(addprefix --ignore=,$(TWO_NODES))
 
 $(DETECTRON2)/.installed: pyproject.toml
 	micromamba create --yes --quiet --prefix ./$(DETECTRON2) --override-channels --channel conda-forge \
