@@ -141,10 +141,11 @@ def compare(config: ModelConfig, pairs: int, rounds: int, compiled: bool, device
     check_parity(sides, batch_of(short, 0, 4))
 
     comparison = Comparison(sides, FlopCounter(model, objectives), rounds, dtype)
+    # Fewer pairs, for about as many tokens. First, so that nothing runs on the heap that profiling has fragmented.
+    full_length = comparison.measure(full, max(2, pairs * 2 // 3), memory=False)
     return {
         **comparison.measure(short, pairs, memory=True),
-        # Fewer pairs, for about as many tokens.
-        "full_length_text": comparison.measure(full, max(2, pairs * 2 // 3), memory=False),
+        "full_length_text": full_length,
         "setting": {
             "device": device_name(device),
             "threads": torch.get_num_threads(),

@@ -1,7 +1,6 @@
 """What this machine can do."""
 
 import ctypes
-import os
 import platform
 from typing import Literal
 
@@ -65,10 +64,7 @@ def inference_precision(device: torch.device) -> torch.autocast:
 
 
 def tune_cpu() -> None:
-    """Trade memory for speed in this process's CPU kernels and allocator. Call it before the first matrix product."""
-    # oneDNN compiles a kernel for each shape. Unpadded batches have more shapes than its caches hold by default.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "8192")
+    """Trade memory for speed in this process's allocator."""
     # glibc hands large blocks back to the kernel, so each step would fault its tensors in page by page.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
